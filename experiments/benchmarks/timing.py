@@ -1,0 +1,32 @@
+"""What the benchmarks share: a result row, and timing that alternates between the contestants."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """One comparison. `ratio` is the peer's cost over ours, so more is better; `target` is its floor."""
+
+    name: str
+    peer: str
+    ratio: float
+    target: float | None
+    detail: str = ""
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """Wall time of one call. `work` must wait for its result."""
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def race(*contestants: Callable[[], object], rounds: int = 3, warm: bool = True) -> list[float]:
+    """Median seconds of each contestant. They take turns, so that a busy machine slows all alike."""
+    if warm:
+        for work in contestants:
+            work()
+    times = [[seconds(work) for work in contestants] for _ in range(rounds)]
+    return [median(column) for column in zip(*times, strict=True)]

@@ -1,0 +1,87 @@
+"""The cohort: who is in a study and what is known of them, before any pixel is decoded."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+IMAGE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Series:
+    """Consecutive slices of one acquisition.
+
+    Attributes:
+        name: For `inspect` and the acquisition baseline. It may come from a header, so it is never stored.
+        slices: How many slices `load` returns.
+        size: Rows and columns as acquired.
+        load: Decodes the slices as the network sees them: uint8 `[slices, IMAGE_SIZE, IMAGE_SIZE, channels]`,
+            with one channel for grey and three for colour. Thread-safe, and keeps nothing in memory.
+        binding_ratio: Computes the striatal binding ratio, for a DaT volume.
+    """
+
+    name: str
+    slices: int
+    size: tuple[int, int]
+    load: Callable[[], np.ndarray]
+    binding_ratio: Callable[[], float] | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """What gets one diagnosis: a subject, or one visit of a subject.
+
+    Attributes:
+        scans: Series by modality. A modality that the case lacks has no entry.
+        rows: Positions of the case's rows in `Cohort.scores`.
+    """
+
+    subject: str
+    label: str | None = None
+    visit: str | None = None
+    scans: Mapping[str, tuple[Series, ...]] = field(default_factory=dict)
+    rows: tuple[int, ...] = ()
+    site: str | None = None
+    sex: str | None = None
+    age: float | None = None
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A file, series, column or person that was not used. `subject` is set when it is a whole person."""
+
+    what: str
+    why: str
+    subject: str | None = None
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Cases with their scans and scores.
+
+    Attributes:
+        scores: The feature columns, each float64 or text, with NaN where a value is missing.
+        identified: False when subjects are only row numbers.
+        synthetic: True for generated data, which every result then says.
+    """
+
+    cases: tuple[Case, ...]
+    scores: pd.DataFrame = field(default_factory=pd.DataFrame)
+    left_out: tuple[LeftOut, ...] = ()
+    identified: bool = True
+    synthetic: bool = False
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        return tuple(sorted({modality for case in self.cases for modality in case.scans}))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted({case.label for case in self.cases if case.label is not None}))
+
+    @property
+    def subjects(self) -> np.ndarray:
+        """The subject of each case."""
+        return np.array([case.subject for case in self.cases], dtype=object)

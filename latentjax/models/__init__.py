@@ -1,0 +1,1 @@
+"""Flax modules that map an example to logits and a latent."""

@@ -1,0 +1,58 @@
+"""Pieces that every head is made of."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+
+class Input(NamedTuple):
+    """One input of a batch: `values` is `[..., window, features]`, and `present` `[...]` is 0 where absent."""
+
+    values: jax.Array
+    present: jax.Array
+
+
+class Output(NamedTuple):
+    """What every network gives for each example."""
+
+    logits: jax.Array
+    latent: jax.Array
+
+
+class Dense(nn.Module):
+    """`x @ kernel + bias`. Every trainable weight of every head lives in one of these, which updates rely on.
+
+    With `members`, the kernel is `[members, in, out]`, `x` is `[batch, in]` or `[members, batch, in]`, and
+    the result is `[members, batch, out]`.
+    """
+
+    features: int
+    members: int | None = None
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        lead = () if self.members is None else (self.members,)
+        spread = nn.initializers.variance_scaling(
+            self.gain**2, "fan_in", "uniform", batch_axis=tuple(range(len(lead)))
+        )
+        kernel = self.param("kernel", spread, (*lead, x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (*lead, self.features))
+        if lead:
+            return x @ kernel + bias[:, None]
+        # One flat product: XLA's CPU kernels are slower with several batch axes.
+        return (x.reshape(-1, x.shape[-1]) @ kernel + bias).reshape(*x.shape[:-1], self.features)
+
+
+def dropout(x: jax.Array, seeds: jax.Array, rate: jax.Array | float) -> jax.Array:
+    """Dropout whose mask depends only on each row's uint32 seed, and so not on the number of devices.
+
+    The bits come from MurmurHash3's finaliser, which fuses into the product; threefry costs more than the
+    layer that follows.
+    """
+    bits = seeds[..., None] + jnp.arange(x.shape[-1], dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return jnp.where((bits >> 8).astype(jnp.int32) >= rate * 2**24, x / (1 - rate), 0)

@@ -1,0 +1,1 @@
+"""The training loop, sweeps and checkpoints."""

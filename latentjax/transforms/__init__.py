@@ -1,0 +1,1 @@
+"""Pure array code with no I/O."""
