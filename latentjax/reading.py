@@ -25,11 +25,13 @@ class Reading:
     missing: tuple[str, ...] = option((), "Codes that mean a missing value, such as -99.")
     triplets: tuple[str, ...] = option(("mri",), "Modalities read as triplets of consecutive slices.")
     series: tuple[str, ...] = option(
-        (), "Series to use, by a part of the name, such as t1 or mri:t1. Default: all but survey scans."
+        (), "Series to use, by part of the name: t1 for mri, or modality:part. Default: all but surveys."
     )
+    skip_series: tuple[str, ...] = option((), "Series to leave out, written as for --series.")
     slice_range: tuple[float, ...] = option(
         (0.0, 1.0), "Part of each series to use, as two fractions, such as 0.3,0.7. Not applied to DaT scans."
     )
+    striatal: tuple[str, ...] = option(("dat", "datscan"), "Modalities that are DaT scans.")
     dat_slab: float = option(16.0, "Thickness in mm of the slab taken from a DaT volume, at the striatum.")
     categorical: tuple[str, ...] = option((), "Columns to treat as categories, even if they hold numbers.")
     sheet: str | None = option(None, "Worksheet of an xlsx file.")

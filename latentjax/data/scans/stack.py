@@ -1,0 +1,52 @@
+"""What every format is reduced to: a stack of slices whose header has been read."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from latentjax.errors import InputError
+
+MAX_PIXELS = 8192 * 8192
+MAX_VOXELS = 2**29
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Consecutive slices as stored.
+
+    Attributes:
+        name: What `--series` is matched against.
+        path: The first file.
+        shape: Slices, rows and columns.
+        read: Decodes to `[slices, rows, columns, channels]`. Only 8-bit data is uint8.
+        pixel: Height and width of a pixel.
+        step: Millimetres between slices. Set only for grey volumes whose `pixel` is in millimetres too.
+        plane: `axial`, `coronal` or `sagittal`, where the file says.
+    """
+
+    name: str
+    path: Path
+    shape: tuple[int, int, int]
+    read: Callable[[], np.ndarray]
+    pixel: tuple[float, float] = (1.0, 1.0)
+    step: float | None = None
+    plane: str | None = None
+
+
+def check_size(path: Path, slices: int, rows: int, columns: int) -> None:
+    """Refuses, from the header alone, what would not fit in memory."""
+    if min(slices, rows, columns) < 1:
+        raise InputError(f"{path} holds no pixels. Replace it or move it away.")
+    if rows * columns > MAX_PIXELS or math.prod((slices, rows, columns)) > MAX_VOXELS:
+        raise InputError(
+            f"{path} declares {slices:,} slices of {rows:,} x {columns:,} pixels. The limits are "
+            f"{MAX_PIXELS:,} pixels a slice and {MAX_VOXELS:,} a series. Crop or downsample it."
+        )
+
+
+def nearest(value: float) -> int:
+    """Rounds with the boundary off the half, where spacings that differ in their last digit would part."""
+    return math.floor(value + 0.513)
