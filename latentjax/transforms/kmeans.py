@@ -1,0 +1,145 @@
+"""k-means++ clustering and the nearest centroid, for use eagerly or under `jit` and `vmap`."""
+
+from functools import partial
+from numbers import Integral
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.core import Tracer
+from jax.typing import ArrayLike
+
+from latentjax.errors import InputError
+from latentjax.transforms.kmeans_steps import centred, lloyd, seed, summarise
+
+_MIN_SAMPLE = 4096
+_SAMPLE_PER_CLUSTER = 128
+_RESTART_TOLERANCE = 3e-4
+_FINAL_TOLERANCE = 3e-6
+
+
+class KMeansResult(NamedTuple):
+    """`centroids` (k, d), each row's nearest in `labels` (n,), and the weighted sum of squared distances."""
+
+    centroids: Array
+    labels: Array
+    inertia: Array
+
+
+def kmeans(
+    key: Array, x: ArrayLike, k: int, restarts: int = 10, weights: ArrayLike | None = None
+) -> KMeansResult:
+    """Cluster the rows of `x` (n, d) by k-means++ and Lloyd's iteration, keeping the best of `restarts`.
+
+    `weights` (n,) are non-negative. A row of weight zero gets a label and affects nothing else. With fewer
+    than `k` distinct rows, some centroids repeat. Under `jit`, `k` and `restarts` are static, and values
+    that would have raised `ValueError` give a NaN inertia.
+    """
+    for name, count in (("k", k), ("restarts", restarts)):
+        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+            raise InputError(f"{name} must be a positive integer (static under jit), but is {count!r}.")
+    x = _matrix("x", x)
+    if k > len(x):
+        raise InputError(f"k is {k}, but x has only {len(x)} rows. Ask for fewer clusters.")
+    weights = _weights(weights, len(x))
+    if not isinstance(weights, Tracer):
+        _require_finite("x", x, weights > 0)
+    return _kmeans(key, x, weights, int(k), int(restarts))
+
+
+def nearest_centroid(x: ArrayLike, centroids: ArrayLike) -> tuple[Array, Array]:
+    """For each row of `x` (..., d), the index of the nearest of `centroids` (k, d) and the distance to it.
+
+    The distance is Euclidean. Ties go to the lowest index. At distance zero the gradient is zero.
+    """
+    x, centroids = _real("x", x), _matrix("centroids", centroids)
+    if x.shape[-1:] != centroids.shape[1:]:
+        raise InputError(f"x has shape {x.shape}, but the centroids have {centroids.shape[1]} columns.")
+    _require_finite("x", x)
+    _require_finite("centroids", centroids)
+    return _nearest_centroid(x, centroids)
+
+
+@partial(jax.jit, static_argnames=("k", "restarts"))
+def _kmeans(key: Array, x: Array, weights: Array, k: int, restarts: int) -> KMeansResult:
+    # Under a caller's jit these may be constants, which XLA would spend many seconds folding.
+    x, weights = lax.optimization_barrier((x.astype(_float_type(x)), weights))
+    weights = weights.astype(x.dtype)
+    points, mean = centred(x, weights / weights.max())
+    sample_key, seed_key = jax.random.split(key)
+    size = max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * k)
+    sample = summarise(sample_key, points, k, size) if len(x) > size else points
+    rivals, inertias = lloyd(sample, seed(seed_key, sample, k, restarts), _RESTART_TOLERANCE)
+    best, _ = lloyd(points, rivals[jnp.argmin(inertias)][None], _FINAL_TOLERANCE)
+    centroids = best[0] + mean
+    labels, squares = _nearest(x, centroids)
+    inertia = jnp.sum(jnp.where(weights > 0, weights * squares, 0))
+    return KMeansResult(
+        centroids, labels, jnp.where((weights.min() >= 0) & (weights.max() > 0), inertia, jnp.nan)
+    )
+
+
+@jax.jit
+def _nearest_centroid(x: Array, centroids: Array) -> tuple[Array, Array]:
+    dtype = _float_type(x, centroids)
+    x, centroids = x.astype(dtype), centroids.astype(dtype)
+    # Only the winner is differentiated, so the search stores nothing for the backward pass.
+    index, least = _nearest(*lax.stop_gradient((x, centroids)))
+    squares = jnp.sum((x - centroids[index]) ** 2, axis=-1)
+    distance = jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+    return index, jnp.where(jnp.isnan(least), jnp.nan, distance)
+
+
+def _nearest(x: Array, centroids: Array) -> tuple[Array, Array]:
+    """Index and squared distance by plain differences, which stay accurate far from the origin."""
+
+    def compare(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, least = best
+        squares = jnp.sum((x - centroids[i]) ** 2, axis=-1)
+        return jnp.where(squares < least, i, index), jnp.minimum(squares, least)
+
+    start = jnp.zeros(x.shape[:-1], int), jnp.full(x.shape[:-1], jnp.inf, x.dtype)
+    return lax.fori_loop(0, len(centroids), compare, start)
+
+
+def _float_type(*arrays: Array) -> np.dtype:
+    return jnp.promote_types(jnp.result_type(*arrays), jnp.float32)
+
+
+def _real(name: str, value: ArrayLike) -> Array | np.ndarray:
+    """Concrete values go to NumPy, where checking them compiles nothing."""
+    array = value if isinstance(value, Tracer) else np.asarray(value)
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise InputError(f"{name} must hold real numbers, but has dtype {array.dtype}.")
+    return array
+
+
+def _matrix(name: str, value: ArrayLike) -> Array | np.ndarray:
+    array = _real(name, value)
+    if array.ndim != 2 or 0 in array.shape:
+        raise InputError(
+            f"{name} must be a matrix with at least one row and column, but has shape {array.shape}."
+        )
+    return array
+
+
+def _weights(value: ArrayLike | None, n: int) -> Array | np.ndarray:
+    weights = np.ones(n, np.float32) if value is None else _real("weights", value)
+    if weights.shape != (n,):
+        raise InputError(f"weights must have shape ({n},), one for each row of x, but have {weights.shape}.")
+    if not isinstance(weights, Tracer) and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise InputError(
+            "weights must be finite, non-negative and not all zero, "
+            f"but range from {weights.min()} to {weights.max()}."
+        )
+    return weights
+
+
+def _require_finite(name: str, array: Array | np.ndarray, used: Array | np.ndarray | bool = True) -> None:
+    if isinstance(array, Tracer):
+        return
+    bad = np.flatnonzero(~np.isfinite(array).all(axis=-1) & used)
+    if len(bad):
+        raise InputError(f"{name} has NaN or infinity in row {bad[0]}. Remove or impute such values first.")
