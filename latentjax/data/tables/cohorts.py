@@ -1,34 +1,240 @@
 """A table as a cohort."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from latentjax.data.cohort import Case, Cohort, LeftOut
-from latentjax.data.tables.files import read_cells
+from latentjax.data.cohort import Case, Cohort, LeftOut, Series
+from latentjax.data.tables.features import (
+    categories,
+    choose_features,
+    refuse_repeated_people,
+    stored_features,
+)
+from latentjax.data.tables.files import open_table
+from latentjax.data.tables.labels import fold_label, unify
+from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
+from latentjax.data.tables.table import Table, listed
+from latentjax.errors import InputError
 from latentjax.reading import Reading
+
+_DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",)}
+_NEVER_FEATURES = ("label", "subject", "visit", "site")
 
 
 def read_table(
     source: Path | pd.DataFrame, reading: Reading, columns: Mapping[str, bool] | None = None
 ) -> Cohort:
-    """Reads a table with one or more rows for each person."""
-    cells = source.astype("str") if isinstance(source, pd.DataFrame) else read_cells(source, reading)
-    cells = cells.reset_index(drop=True)
-    roles = {reading.label, reading.subject, reading.visit, reading.site, "synthetic", *reading.ignore}
-    scores, left_out = {}, []
-    for name in columns or [name for name in reading.inputs or cells if name not in roles]:
-        numbers = pd.to_numeric(cells[name], errors="coerce").astype(float)
-        text = columns[name] if columns else numbers.count() < cells[name].count()
-        if text and not columns and cells[name].nunique() > 20:
-            left_out.append(LeftOut(f"column {name}", "an identifier"))
-        else:
-            scores[name] = cells[name] if text else numbers
-    subjects = cells[reading.subject] if reading.subject else pd.Series(cells.index + 1).astype(str)
-    labels = cells[reading.label] if reading.label in cells else pd.Series(None, index=cells.index)
-    cases = tuple(
-        Case(subject, None if pd.isna(labels[rows[0]]) else labels[rows[0]], rows=tuple(rows.tolist()))
-        for subject, rows in cells.groupby(subjects, sort=False).indices.items()
+    """Reads a table with one or more rows for each person.
+
+    Cases are sorted by subject and visit, and `Cohort.scores` follows them.
+
+    Args:
+        columns: The features that a model remembers, each True if it is text. Exactly these are returned,
+            and the label, visit, site, sex and age columns may then be absent.
+    """
+    table = open_table(source, reading)
+    new = columns is None
+    roles = _find_roles(table, reading, new)
+    facts = _read_facts(table, roles)
+    inputs, ignored, categorical = (
+        _find_all(table, flag, getattr(reading, flag), new) for flag in ("inputs", "ignore", "categorical")
     )
-    return Cohort(cases, pd.DataFrame(scores), tuple(left_out), bool(reading.subject), "synthetic" in cells)
+    paths = [table.require(name, "for --images") for name in reading.images if _is_used(name, reading)]
+    synthetic = table.find("synthetic")
+    reserved = {roles.get(role) for role in _NEVER_FEATURES} | {synthetic, *map(table.find, reading.images)}
+    free = [column for column in table.cells if column not in reserved and column not in ignored]
+
+    if "subject" not in roles and (new or "label" in roles):
+        known = {*categorical, *map(table.find, columns or ())}
+        refuse_repeated_people(table, [column for column in free if column not in known], facts["label"])
+    if columns is not None:
+        features, left_out = stored_features(table, columns, roles.get("sex")), list[LeftOut]()
+    else:
+        features, left_out = choose_features(
+            table,
+            [column for column in free if column in inputs or not inputs],
+            facts["subject"],
+            asked={*inputs, *categorical},
+            categorical=categorical,
+            sex=roles.get("sex"),
+        )
+        if not features and not paths:
+            reasons = "".join(f" Left out: {item.what} ({item.why})." for item in left_out[:5])
+            raise InputError(
+                f"{table.name} has no column to diagnose from.{reasons} Check --inputs and --ignore, "
+                "and name columns of paths to scans with --images."
+            )
+
+    scores = pd.DataFrame(features, index=table.cells.index)
+    folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
+    cases: list[Case] = []
+    order: list[int] = []
+    for fields, rows in _group_rows(table, facts, scores, "visit" in roles):
+        scans, skipped = _read_scans(table, paths, rows, folder, reading)
+        positions = range(len(order), len(order) + len(rows)) if features else ()
+        cases.append(Case(**fields, scans=scans, rows=tuple(positions)))
+        order += rows
+        left_out += skipped
+    return Cohort(
+        cases=tuple(cases),
+        scores=scores.loc[order].reset_index(drop=True) if features else pd.DataFrame(),
+        left_out=(*table.left_out, *left_out),
+        identified="subject" in roles,
+        synthetic=synthetic is not None and _says_yes(table.cells[synthetic]),
+    )
+
+
+def read_subjects(table: Table, column: str | None) -> pd.Series:
+    """The person of each row, as written, or the number of the row of data."""
+    if column is None:
+        return pd.Series(range(1, len(table.cells) + 1), index=table.cells.index).astype("str")
+    subjects = table.cells[column].str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    keys = respell(subjects, fold_name)
+    for wrong, problem in (
+        (keys.isna() | keys.isin(NO_VALUE), "names nobody. Give every row its subject, or remove the row"),
+        (
+            keys.str.fullmatch(r"\d[.,]\d{1,5}e\+\d+"),
+            "was rounded by a spreadsheet, which can merge people. Export the column as text",
+        ),
+        (
+            keys.duplicated() & ~subjects.duplicated(),
+            "differs from another subject only in case or spacing. Spell one person one way",
+        ),
+    ):
+        if wrong.any():
+            raise InputError(f"{table.place(column, wrong)} {problem}.")
+    return subjects
+
+
+def _find_roles(table: Table, reading: Reading, new: bool) -> dict[str, str]:
+    """The column of each role that the table fills."""
+    roles: dict[str, str] = {}
+    for role in (*_NEVER_FEATURES, *_DEFAULT_NAMES):
+        name = getattr(reading, role)
+        if name and (new or role == "subject"):
+            column: str | None = table.require(name, f"for --{role}")
+        else:
+            column = next(
+                filter(None, map(table.find, [name] if name else _DEFAULT_NAMES.get(role, ()))), None
+            )
+        if column:
+            roles[role] = column
+    if "label" in roles and roles["label"] == roles.get("subject"):
+        raise InputError(f"{table.name}: --label and --subject both name {roles['label']!r}. Correct one.")
+    return roles
+
+
+def _find_all(table: Table, flag: str, names: Iterable[str], required: bool) -> list[str]:
+    found = (table.require(name, f"for --{flag}") if required else table.find(name) for name in names)
+    return list(filter(None, found))
+
+
+def _is_used(modality: str, reading: Reading) -> bool:
+    key = fold_name(modality)
+    chosen = not reading.inputs or key in map(fold_name, reading.inputs)
+    return chosen and key not in map(fold_name, reading.ignore)
+
+
+def _says_yes(cells: pd.Series) -> bool:
+    return any(fold_label(text) not in {"0", "false", "no"} for text in cells.dropna().unique())
+
+
+def _read_facts(table: Table, roles: Mapping[str, str]) -> pd.DataFrame:
+    """What each row says about its case, under the names of the fields of `Case`."""
+    facts = {"subject": read_subjects(table, roles.get("subject"))}
+    if "label" in roles:
+        facts["label"] = _read_labels(table, roles["label"])
+    for role in roles.keys() & {"visit", "site"}:
+        facts[role] = unify(table.cells[roles[role]].where(categories(table, roles[role]).notna()))
+    if "sex" in roles:
+        facts["sex"] = categories(table, roles["sex"], is_sex=True)
+    if "age" in roles:
+        facts["age"] = table.numbers(roles["age"], strict=False)
+    return pd.DataFrame(facts).reindex(columns=[*_NEVER_FEATURES, *_DEFAULT_NAMES])
+
+
+def _read_labels(table: Table, column: str) -> pd.Series:
+    labels = unify(table.cells[column])
+    doubtful = NO_NUMBER - {"none"} - ({"-"} if (labels == "+").any() else set())
+    unclear = respell(labels, fold_name).isin(doubtful)
+    if unclear.any():
+        raise InputError(
+            f"{table.place(column, unclear)} could be a class or a missing label. If these rows have no label, "
+            f"pass --missing={labels[unclear].iloc[0]!r}. If it is a class, give it another name."
+        )
+    return labels
+
+
+def _group_rows(
+    table: Table, facts: pd.DataFrame, scores: pd.DataFrame, has_visits: bool
+) -> list[tuple[dict, list[int]]]:
+    """The fields and the rows of each case, in an order that does not depend on that of the rows."""
+    content = pd.util.hash_pandas_object(scores.assign(_=0), index=False)
+    facts = facts.loc[content.sort_values(kind="stable").index]
+    visits: dict[tuple[str, str | None], list] = {}
+    people: dict[str, list] = {}
+    for row in facts.astype(object).where(facts.notna(), None).itertuples():
+        visits.setdefault((row.subject, row.visit), []).append(row)
+        people.setdefault(row.subject, []).append(row)
+    sexes = {subject: _commonest(row.sex for row in rows) for subject, rows in people.items()}
+    sites = {subject: _commonest(row.site for row in rows) for subject, rows in people.items()}
+
+    cases = []
+    for subject, visit in sorted(visits, key=lambda key: (_natural(key[0]), _natural(key[1] or ""))):
+        rows = visits[subject, visit]
+        labels = {row.label: row.Index for row in rows if row.label is not None}
+        if len(labels) > 1:
+            first, second, *_ = sorted(labels.values())
+            remedy = "Correct the label or the visit" if has_visits else "If they are visits, pass --visit"
+            raise InputError(
+                f"{table.name}, rows {first} and {second}: subject {subject!r} has the labels "
+                f"{listed(sorted(labels))}{' at one visit' if has_visits else ''}. {remedy}."
+            )
+        fields = {
+            "subject": subject,
+            "visit": visit,
+            "label": next(iter(labels), None),
+            "site": _commonest(row.site for row in rows) or sites[subject],
+            "sex": sexes[subject],
+            "age": min((row.age for row in rows if row.age is not None), default=None),
+        }
+        cases.append((fields, [row.Index for row in rows]))
+    return cases
+
+
+def _commonest(values: Iterable[str | None]) -> str | None:
+    counts = Counter(value for value in values if value is not None)
+    return min(counts, key=lambda value: (-counts[value], value), default=None)
+
+
+def _natural(text: str) -> tuple[str, str]:
+    """Sorts `2` before `10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
+
+
+def _read_scans(
+    table: Table, columns: list[str], rows: list[int], folder: Path, reading: Reading
+) -> tuple[dict[str, tuple[Series, ...]], list[LeftOut]]:
+    scans: dict[str, tuple[Series, ...]] = {}
+    left_out: list[LeftOut] = []
+    for column in columns:
+        from latentjax.data.scans.series import read_series
+
+        modality = column.lower()
+        cells = table.cells[column].loc[rows].dropna()
+        for text in sorted((text for text in set(cells) if fold_name(text) not in NO_VALUE), key=_natural):
+            path = folder / text.replace("\\", "/")
+            if not path.exists():
+                raise InputError(
+                    f"{table.place(column, cells == text)} does not exist. Paths start from {folder.resolve()}. "
+                    "Leave the cell empty where there is no scan."
+                )
+            series, skipped = read_series(path, modality, reading)
+            left_out += skipped
+            if series:
+                scans[modality] = scans.get(modality, ()) + series
+    return scans, left_out

@@ -1,13 +1,34 @@
 """One spelling for each label."""
 
-import unicodedata
-from decimal import Decimal, InvalidOperation
+import re
+from decimal import Decimal
+
+import pandas as pd
+
+from latentjax.data.tables.spelling import fold_name, respell
+
+_NUMERIC_LABEL = re.compile(r"[+-]?\d{1,18}([.,]\d{1,18})?")
+_SEXES = dict.fromkeys(("female", "woman", "w"), "F") | dict.fromkeys(("male", "man"), "M")
 
 
 def fold_label(text: str) -> str:
     """A key that is equal for spellings of one label: `PD`, `pd` and `PD `, or `1` and `1.0`."""
-    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    try:
-        return format(Decimal(key).normalize(), "f")
-    except InvalidOperation:
-        return key
+    key = fold_name(text).replace("\N{MINUS SIGN}", "-")
+    if _NUMERIC_LABEL.fullmatch(key):
+        return format(Decimal(key.replace(",", ".")).normalize() + 0, "f")
+    return key
+
+
+def fold_sex(text: str) -> str:
+    """`F` or `M` for the usual words. Numeric codes stay as they are, since studies number the sexes freely."""
+    key = fold_label(text)
+    return _SEXES.get(key, key.upper())
+
+
+def unify(cells: pd.Series) -> pd.Series:
+    """Gives each label its most common spelling, whatever the order of the rows."""
+    chosen: dict[str, str] = {}
+    for text, _ in sorted(cells.value_counts().items(), key=lambda item: (-item[1], item[0])):
+        key = fold_label(text)
+        chosen.setdefault(key, key if _NUMERIC_LABEL.fullmatch(key) else " ".join(text.split()))
+    return respell(cells, lambda text: chosen[fold_label(text)])

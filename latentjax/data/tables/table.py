@@ -1,0 +1,189 @@
+"""A table of text cells, read column by column as text or as numbers."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from latentjax.data.cohort import LeftOut
+from latentjax.data.tables.labels import fold_label
+from latentjax.data.tables.numbers import OTHER_MARK, marks_shown, parse, reads_two_ways, to_number
+from latentjax.data.tables.spelling import NO_NUMBER, cell_text, fold_name
+from latentjax.errors import InputError
+from latentjax.reading import Reading
+
+_USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What the reader of one format returns.
+
+    Attributes:
+        cells: Stripped text, "" where empty, indexed by the row numbers that the user sees.
+        separator: That of a text file. None where the format stores numbers as numbers.
+        value_labels: The text that each code stands for, by column.
+    """
+
+    cells: pd.DataFrame
+    left_out: tuple[LeftOut, ...] = ()
+    separator: str | None = None
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+
+def frame_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Typed columns as the cells of a `Sheet`, with rows numbered from 1."""
+    cells = np.empty(frame.shape, dtype=object)
+    for position, (_, column) in enumerate(frame.items()):
+        values = column.astype("str").astype(float) if column.dtype == "float32" else column
+        cells[:, position] = [cell_text(value) for value in values.astype(object).where(column.notna(), None)]
+    names = [cell_text(name) for name in frame.columns]
+    return pd.DataFrame(cells, index=range(1, len(frame) + 1), columns=names, dtype=object)
+
+
+class Table:
+    """Named columns with their missing values marked.
+
+    Attributes:
+        name: How messages refer to the table.
+        cells: Text, or NaN where empty or declared missing. Value labels stand in place of their codes.
+        codes: The codes behind the columns that have value labels.
+    """
+
+    def __init__(self, name: str, sheet: Sheet, reading: Reading) -> None:
+        if reading.decimal and reading.decimal not in OTHER_MARK:
+            raise InputError(f"--decimal is {reading.decimal!r}. Give a point or a comma.")
+        self.name = name
+        self.left_out = sheet.left_out
+        self.codes: dict[str, pd.Series] = {}
+        self._reading = reading
+        self._separator = sheet.separator
+        self.cells = self._mark_missing(self._name_columns(sheet.cells), sheet.value_labels)
+        self._by_key: dict[str, list[str]] = {}
+        for column in self.cells:
+            self._by_key.setdefault(fold_name(column), []).append(column)
+
+    def find(self, name: str | None) -> str | None:
+        """The column called `name`, allowing for case and spacing."""
+        found = self._by_key.get(fold_name(name), []) if name else []
+        if len(found) > 1 and name not in found:
+            raise InputError(f"{self.name}: {name!r} could be any of the columns {found}. Rename one.")
+        return name if name in found else next(iter(found), None)
+
+    def require(self, name: str, purpose: str) -> str:
+        """Like `find`, for a column that must be there. `purpose` ends the sentence that says it is not."""
+        if found := self.find(name):
+            return found
+        close = difflib.get_close_matches(fold_name(name), self._by_key, n=1)
+        hint = f"Did you mean {self._by_key[close[0]][0]!r}? " if close else ""
+        raise InputError(
+            f"{self.name} has no column {name!r} {purpose}. {hint}Its columns are {listed(self.cells)}."
+        )
+
+    def place(self, column: str, where: pd.Series) -> str:
+        """The start of a message about the first cell of `column` at which `where` is true."""
+        row = where.idxmax()
+        text = self.cells.at[row, column]
+        value = repr(text[:60]) if isinstance(text, str) else "the cell"
+        return f"{self.name}, row {row}, column {column!r}: {value}"
+
+    def numbers(self, column: str, strict: bool = True) -> pd.Series:
+        """The column as float64. A cell that is not a number is an error, or NaN if not `strict`."""
+        cells = self.codes.get(column, self.cells[column])
+        values = {text: to_number(text) for text in cells.dropna().unique()}
+        unclear = [text for text in values if reads_two_ways(text)]
+        if unclear:
+            values |= self._settle(column, unclear, values)
+        numbers = cells.map(values).astype("float64")
+        if strict:
+            wrong = [text for text, value in values.items() if value is None]
+            if wrong := [text for text in wrong if fold_name(text) not in NO_NUMBER]:
+                raise InputError(
+                    f"{self.place(column, cells.isin(wrong))} is not a number. Correct it, or declare it with "
+                    "--missing. For a whole column, use --ignore, or --categorical if it holds categories."
+                )
+            if not self._reading.missing:
+                self._refuse_missing_codes(column, numbers)
+        return numbers
+
+    def _name_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
+        filled = cells.to_numpy() != ""
+        names = [" ".join(name.split()) for name in cells.columns]
+        kept = [position for position, name in enumerate(names) if name or filled[:, position].any()]
+        names = [names[position] or f"Unnamed: {position}" for position in kept]
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"{self.name} has several columns called {listed(twice)}. Rename or remove one.")
+        if not filled.any():
+            raise InputError(f"{self.name} has no rows of data under its column names.")
+        return cells.iloc[:, kept].set_axis(names, axis=1)
+
+    def _mark_missing(self, cells: pd.DataFrame, labels: Mapping[str, Mapping[str, str]]) -> pd.DataFrame:
+        declared = {fold_label(code) for code in self._reading.missing}
+        # Person 99 exists even where 99 means a missing score.
+        exempt = {fold_name(name) for name in (self._reading.subject, self._reading.visit) if name}
+
+        def marked(name: str, texts: pd.Series) -> pd.Series:
+            missing = [""]
+            if declared and fold_name(name) not in exempt:
+                missing += [text for text in texts.unique() if fold_label(text) in declared]
+            return texts.mask(texts.isin(missing))
+
+        columns = {name: marked(name, texts) for name, texts in cells.items()}
+        for name in columns.keys() & labels.keys():
+            codes = columns[name]
+            columns[name] = marked(name, codes.replace(labels[name]).fillna(""))
+            self.codes[name] = codes.where(columns[name].notna())
+        return pd.DataFrame(columns, dtype="str")
+
+    @cached_property
+    def _marks(self) -> tuple[set[str], set[str]]:
+        return marks_shown(text for _, cells in self.cells.items() for text in cells.dropna().unique())
+
+    def _settle(self, column: str, unclear: list[str], texts: Iterable[str]) -> dict[str, float | None]:
+        """Reads `1,234` and `1.234` as the rest of the column or table shows, and never by guessing."""
+        own = marks_shown(texts)[0]
+        marks = {written: self._decimal_mark(written, own) for written in {text[-4] for text in unclear}}
+        if unsettled := [text for text in unclear if marks[text[-4]] is None]:
+            raise InputError(
+                f"{self.place(column, self.cells[column].isin(unsettled))} could have decimals or thousands. "
+                "Write all numbers with one decimal mark, and name it with --decimal=. or --decimal=,"
+            )
+        return {text: parse(text, marks[text[-4]] or ".") for text in unclear}
+
+    def _decimal_mark(self, written: str, own: set[str]) -> str | None:
+        if own == {written} or (written == "." and self._separator is None):
+            return written
+        shown, grouped = self._marks
+        if stated := self._reading.decimal:
+            # A model remembers --decimal, and the next table may be written the other way.
+            return None if (own or shown) == {OTHER_MARK[stated]} else stated
+        if shown == {written} or (not shown and written == "." and self._separator != ";"):
+            return written
+        # One mistyped mark must not turn a column of fractions into thousands.
+        return OTHER_MARK[written] if shown == grouped == {OTHER_MARK[written]} else None
+
+    def _refuse_missing_codes(self, column: str, numbers: pd.Series) -> None:
+        values = numbers.dropna().to_numpy()
+        coded = np.isin(values, _USUAL_CODES)
+        rest = values[~coded]
+        if len(rest) < 8:
+            return
+        low, high = rest.min(), rest.max()
+        for code in np.unique(values[coded]):
+            if max(low - code, code - high) > high - low or code <= -99 < 0 <= low:
+                raise InputError(
+                    f"{self.place(column, numbers == code)} looks like a code for a missing value, since the "
+                    f"others run from {low:g} to {high:g}. Declare every such code, as in --missing={code:g}. "
+                    "If it is a real value, pass --missing=NA."
+                )
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    """Names for a message."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more
