@@ -1,0 +1,5 @@
+"""`python -m latentjax`."""
+
+from latentjax.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,54 @@
+"""`predict`."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import pandas as pd
+
+from latentjax.api.inputs import open_model, read_for_model
+from latentjax.data.sources import Data
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prediction import diagnose
+from latentjax.outputs import PathLike, check_free, staged, write_csv
+
+
+def predict(
+    model: Model | PathLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    page: PathLike | None = None,
+    latents: bool = False,
+    weights: str | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """A row for each subject (or visit) of `data`, also written to the new CSV file `out`.
+
+    `page` is a new HTML file that shows each subject beside the nearest exemplar. `options` are fields of
+    `Reading`, for where `data` differs from the training data.
+    """
+    check_free(out)
+    check_free(page)
+    model = open_model(model, weights)
+    cohort = read_for_model(model, data, options)
+    examples = model.encoder(cohort)
+    diagnoses = diagnose(model, cohort, examples)
+    table = diagnoses.table
+    if latents:
+        table = table.join(pd.DataFrame(diagnoses.latents).rename(columns=lambda at: f"latent_{at + 1}"))
+    diagnosed = set(cohort.subjects)
+    if unread := [item for item in cohort.left_out if item.subject and item.subject not in diagnosed]:
+        rows = pd.DataFrame(
+            [{"subject": item.subject, "refer": True, "refer_reason": item.why} for item in unread]
+        )
+        table = pd.concat(
+            [table.astype({"prototype": "Int64"}), rows.drop_duplicates("subject")], ignore_index=True
+        )
+    with ExitStack() as outputs:
+        if out is not None:
+            write_csv(table, outputs.enter_context(staged(out)))
+        if page is not None:
+            from latentjax.report.pages import write_subjects_page
+
+            write_subjects_page(model, cohort, examples, diagnoses, outputs.enter_context(staged(page)))
+    return table

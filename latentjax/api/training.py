@@ -1,0 +1,29 @@
+"""`train`, and saving a model."""
+
+from typing import Any
+
+from latentjax.api.inputs import open_study
+from latentjax.data.sources import Data
+from latentjax.diagnosis.fitting import fit
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.storage import write_model
+from latentjax.outputs import PathLike, check_free, staged
+
+
+def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
+    """Trains a model with its prototypes on all of `data`, and stores it in the new folder `out`.
+
+    `options` are the fields of `Reading` and `Settings`.
+    """
+    check_free(out)
+    study = open_study(data, options)
+    (fitted,) = fit(study, [study.cases])
+    if out is not None:
+        save_model(fitted.model, out)
+    return fitted.model
+
+
+def save_model(model: Model, out: PathLike) -> None:
+    """Stores `model` in the new folder `out`, whole or not at all."""
+    with staged(out) as folder:
+        write_model(model, folder)

@@ -1,0 +1,138 @@
+"""Fingerprints of what a model was trained on, so that it is never scored on that."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from latentjax.data.cohort import Cohort
+from latentjax.data.examples import Examples
+from latentjax.errors import InputError
+
+# Rows with no identifier count as overlap when chance explains so many matches less often than this.
+CHANCE = 1e-4
+# A row of this many different values is taken to be one person's, whatever identifier it now has.
+TELLING_VALUES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprints:
+    """64-bit hashes from one round of training. A model holds its own and its ancestors'.
+
+    Attributes:
+        columns: The scores that `rows` and `named_rows` cover.
+        slices: Of the pixels of each slice.
+        rows: Of each row's values, once for each subject that has such a row.
+        named_rows: Of each row's values with its subject's identifier, where there are identifiers.
+        names: Of each identifier.
+    """
+
+    columns: tuple[str, ...]
+    slices: np.ndarray
+    rows: np.ndarray
+    named_rows: np.ndarray
+    names: np.ndarray
+
+
+def take_fingerprints(cohort: Cohort, examples: Examples, cases: np.ndarray) -> Fingerprints:
+    columns = tuple(sorted(cohort.scores.columns))
+    owners, values = _rows(cohort, cases, columns)
+    named = set(zip(owners, values, strict=True))
+    return Fingerprints(
+        columns,
+        np.unique(np.concatenate([examples.slice_digests[case] for case in cases])),
+        np.sort(_hashes(values for _, values in named)),
+        np.unique(_hashes(named if cohort.identified else ())),
+        np.unique(_hashes(cohort.subjects[cases] if cohort.identified else ())),
+    )
+
+
+def seen_subjects(
+    prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples, same_cohort: bool = False
+) -> list[str]:
+    """The subjects of `cohort` that were trained on. With `same_cohort`, a known identifier is enough."""
+    subjects, seen = cohort.subjects, set()
+    if same_cohort and not (cohort.identified and any(len(one.names) for one in prints)):
+        raise InputError("--same_cohort matches identifiers, so both data sets need them (--subject).")
+    slices = np.concatenate(examples.slice_digests)
+    slice_owners = np.repeat(subjects, [len(some) for some in examples.slice_digests])
+    for one in prints:
+        seen |= set(slice_owners[np.isin(slices, one.slices)])
+        if same_cohort:
+            seen |= set(subjects[np.isin(_hashes(subjects), one.names)])
+        if one.columns and set(one.columns) <= set(cohort.scores.columns):
+            seen |= _seen_rows(one, cohort)
+    return [subject for subject in dict.fromkeys(subjects) if subject in seen]
+
+
+def check_unseen(
+    prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples, same_cohort: bool = False
+) -> None:
+    if seen := seen_subjects(prints, cohort, examples, same_cohort):
+        raise InputError(
+            f"The model, or one that it descends from, was trained on {len(seen)} of these subjects "
+            f"({name_some(seen)}). Figures on them would be inflated. Remove them, or use cross_validate."
+        )
+
+
+def check_distinct_scans(cohort: Cohort, examples: Examples) -> None:
+    """Refuses one scan under two subject names, which a split would put in training and in test."""
+    owner: dict[int, str] = {}
+    for subject, digests in zip(cohort.subjects, examples.slice_digests, strict=True):
+        for digest in digests.tolist():
+            if owner.setdefault(digest, subject) != subject:
+                raise InputError(
+                    f"Subjects '{owner[digest]}' and '{subject}' have the same scan, so it would be both trained "
+                    "and tested on. Remove the copy, or give both one subject name."
+                )
+
+
+def name_some(subjects: Sequence[str]) -> str:
+    return ", ".join(subjects[:8]) + (", ..." if len(subjects) > 8 else "")
+
+
+def _seen_rows(prints: Fingerprints, cohort: Cohort) -> set[str]:
+    from scipy.stats import binom  # Slow to import, and prediction does not need it.
+
+    owners, values = _rows(cohort, np.arange(len(cohort.cases)), prints.columns)
+    if not owners:
+        return set()
+    subjects, hashes = np.array(owners, dtype=object), _hashes(values)
+    matched = np.isin(hashes, prints.rows)
+    # Good-Turing: a stranger's row matches about as often as a training row matches another's.
+    _, counts = np.unique(prints.rows, return_counts=True)
+    twins = counts[counts > 1].sum()
+    chance = (twins + 1 + 2 * np.sqrt(twins)) / (len(prints.rows) + 1)
+    if cohort.identified and len(prints.named_rows):
+        seen = np.isin(_hashes(zip(owners, values, strict=True)), prints.named_rows)
+    else:
+        seen = np.zeros(len(owners), bool)
+    distinct = len(set(zip(owners, values, strict=True)))
+    hits = len(set(zip(subjects[matched], hashes[matched], strict=True)))
+    if chance < 1 and binom.sf(hits - 1, distinct, chance) < CHANCE:
+        seen |= matched
+    # Several measurements with decimals do not coincide, so one such row is beyond chance by itself.
+    measured = [len({v for v in row if isinstance(v, float) and round(v, 2) != v}) for row in values]
+    return set(subjects[seen | (matched & (np.array(measured) >= TELLING_VALUES))])
+
+
+def _rows(cohort: Cohort, cases: np.ndarray, columns: tuple[str, ...]) -> tuple[list[str], list[tuple]]:
+    """The subject and values of each row that has any. Numbers are rounded, as re-saving a file may do."""
+    owned = [(cohort.cases[at].subject, row) for at in cases for row in cohort.cases[at].rows if columns]
+    table = cohort.scores[list(columns)].iloc[[row for _, row in owned]]
+    rows = [tuple(map(_plain, row)) for row in table.to_numpy(object).tolist()]
+    kept = [at for at, row in enumerate(rows) if any(value is not None for value in row)]
+    return [owned[at][0] for at in kept], [rows[at] for at in kept]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str):
+        return value.casefold()
+    return float(f"{value:.6g}") + 0.0 if isinstance(value, float) and value == value else None
+
+
+def _hashes(things: Iterable[object]) -> np.ndarray:
+    digests = (hashlib.sha256(repr(thing).encode()).digest()[:8] for thing in things)
+    return np.frombuffer(bytes(chain.from_iterable(digests)), "<u8")

@@ -1,0 +1,155 @@
+"""Training the networks of a study: for each training set, one on all of it and one for each inner fold."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from latentjax import runtime
+from latentjax.data.examples import Encoder, Examples, case_weights
+from latentjax.data.splits import Labels, Split, stratified_folds
+from latentjax.diagnosis.calibration import fit_slopes, log_softmax
+from latentjax.diagnosis.study import Study
+from latentjax.models.fusion import Fusion
+from latentjax.models.network import Network
+from latentjax.training.inference import run_network
+from latentjax.training.scans import train_scan_head
+from latentjax.training.sweep import train_ensembles
+
+
+class Plan(NamedTuple):
+    """One network to train. `split.test` is the inner fold that it leaves out, empty for the final network."""
+
+    split: Split
+    seed: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A network, with the encoder that feeds it and the whole cohort's examples from that encoder."""
+
+    plan: Plan
+    network: Network
+    encoder: Encoder
+    examples: Examples
+
+    def pooled(self, cases: np.ndarray, method: str = "__call__") -> np.ndarray:
+        """Each case's mean logits."""
+        result = run_network(self.network, self.examples, self.examples.rows(cases), method)
+        return self.examples.pool(result.logits if method == "__call__" else result, cases)
+
+
+# The final network of one training set, then its inner networks.
+Family = list[Trained]
+
+
+def learn(study: Study, training_sets: Sequence[np.ndarray], seed: tuple[int, ...]) -> Iterator[Family]:
+    """A family for each training set. None of them sees a case outside its set."""
+    plans = [plan_family(study, cases, (*seed, at)) for at, cases in enumerate(training_sets)]
+    if not study.encoder.columns:
+        return _scan_families(study, plans)
+    if not study.encoder.modalities:
+        return _score_families(study, plans)
+    pairs = zip(_scan_families(study, plans), _score_families(study, plans), strict=True)
+    return (_fuse(scans, scores, study.labels) for scans, scores in pairs)
+
+
+def plan_family(study: Study, cases: np.ndarray, seed: tuple[int, ...]) -> list[Plan]:
+    folds = min(study.settings.inner_folds, study.labels.subject_counts(cases).min())
+    inner = stratified_folds(study.labels, cases, folds, seed) if folds else []
+    return [Plan(split, (*seed, at)) for at, split in enumerate([Split(cases, cases[:0]), *inner])]
+
+
+def held_out(family: Family, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """The classes and weights of the inner folds' test cases, fold after fold."""
+    cases = np.concatenate([trained.plan.split.test for trained in family])
+    return labels.codes[cases], case_weights(labels.subjects[cases])
+
+
+def out_of_fold(family: Family, method: str = "__call__") -> np.ndarray:
+    """Pooled logits in the order of `held_out`."""
+    return np.concatenate([trained.pooled(trained.plan.split.test, method) for trained in family[1:]])
+
+
+def _scan_families(study: Study, plans: list[list[Plan]]) -> Iterator[Family]:
+    every = [plan for family in plans for plan in family]
+    with runtime.progress("Training heads", len(every) * study.settings.steps, "step") as bar:
+
+        def train(plan: Plan) -> Trained:
+            cases = plan.split.train
+            network = train_scan_head(
+                study.examples, study.labels, cases, study.settings, plan.seed, bar.update
+            )
+            return Trained(plan, network, study.encoder, study.examples)
+
+        trained = runtime.ahead(train, every, runtime.concurrent_programs())
+        for family in plans:
+            yield [next(trained) for _ in family]
+
+
+def _score_families(study: Study, plans: list[list[Plan]]) -> Iterator[Family]:
+    every = [plan for family in plans for plan in family]
+    sets, seeds = [plan.split.train for plan in every], [plan.seed for plan in every]
+    networks = iter(train_ensembles(study.examples, study.labels, sets, study.settings, seeds))
+    for family_plans in plans:
+        family = [Trained(plan, next(networks), study.encoder, study.examples) for plan in family_plans]
+        if len(family) > 1:
+            members = out_of_fold(family, "member_logits")
+            weights, best = choose_members(
+                members, *held_out(family, study.labels), study.settings.least_members
+            )
+            family = [_with_constants(trained, weights=weights, best=best) for trained in family]
+        yield family
+
+
+def choose_members(
+    logits: np.ndarray, codes: np.ndarray, weights: np.ndarray, least: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ensemble's make-up, and its best single member, from out-of-fold `logits` `[cases, members, classes]`.
+
+    Members are ranked by their Brier score on balanced classes, and the best-scoring run of leaders is kept.
+    """
+    weights = weights / np.bincount(codes, weights)[codes]
+    errors = np.exp(log_softmax(logits)) - np.eye(logits.shape[-1])[codes][:, None]
+    ranking = np.argsort(np.einsum("c,cmk->m", weights, errors**2), kind="stable")
+    sizes = np.arange(1, len(ranking) + 1)
+    together = np.einsum("c,cmk->m", weights, (np.cumsum(errors[:, ranking], axis=1) / sizes[:, None]) ** 2)
+    size = sizes[np.where(sizes >= min(least, len(sizes)), together, np.inf).argmin()]
+    chosen = np.isin(np.arange(len(ranking)), ranking[:size])
+    return (chosen / size).astype(np.float32), np.array(ranking[0], np.int32)
+
+
+def _with_constants(trained: Trained, **constants: np.ndarray) -> Trained:
+    network = dataclasses.replace(trained.network, constants={**trained.network.constants, **constants})
+    return dataclasses.replace(trained, network=network)
+
+
+def _fuse(scans: Family, scores: Family, labels: Labels) -> Family:
+    """Each part is trusted as far as it earned out of fold, and its latent counts as much as its evidence."""
+    trust = np.ones(2)
+    if len(scans) > 1:
+        trust, _ = fit_slopes(np.stack([out_of_fold(scans), out_of_fold(scores)]), *held_out(scans, labels))
+    fused = []
+    for parts in zip(scans, scores, strict=True):
+        scale = []
+        for part in parts:
+            logits, latent = run_network(
+                part.network, part.examples, part.examples.rows(part.plan.split.train)
+            )
+            evidence = logits - logits.mean(axis=1, keepdims=True)
+            scale.append(np.sqrt(evidence.var(axis=0).sum() / (latent.var(axis=0).sum() + 1e-12)))
+        of_scans, of_scores = (part.network for part in parts)
+        network = Network(
+            Fusion(of_scans.module, of_scores.module),  # type: ignore[arg-type]
+            {"scans": of_scans.params, "scores": of_scores.params},
+            {
+                "scans": of_scans.constants,
+                "scores": of_scores.constants,
+                "trust": trust.astype(np.float32),
+                "latent_scale": (trust * scale).astype(np.float32),
+            },
+        )
+        fused.append(dataclasses.replace(parts[0], network=network))
+    return fused

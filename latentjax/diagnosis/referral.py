@@ -1,0 +1,104 @@
+"""Which subjects a model should not be trusted on. Thresholds are conformal quantiles of held-out subjects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from latentjax.data.examples import Examples
+from latentjax.data.splits import Labels
+from latentjax.models.autoencoders import SCORES
+from latentjax.training.scans import feature_moments
+
+# The share of ordinary subjects that may be called far or unfamiliar.
+FALSE_ALARMS = 0.01
+# A second class this probable is always worth a look, however well the held-out subjects went.
+CLOSE_CALL = 0.4
+# Bounds on how far outside its training range a score may lie, in widths of that range.
+SCORE_TOLERANCE = (0.5, 2.0)
+
+
+class Span(NamedTuple):
+    """Where an input's features lay in training: mean and spread for images, midpoint and range for scores."""
+
+    centre: np.ndarray
+    width: np.ndarray
+
+
+@dataclass(frozen=True)
+class Referral:
+    """A case is referred when it passes one of these, or when the network and the prototype disagree.
+
+    Attributes:
+        runner_up: The probability of its second likeliest class.
+        distance: Its distance from its prototype, in units of `Prototypes.radius`.
+        novelty: For each input, what `novelty` gives. Latents saturate, so distance alone misses noise.
+    """
+
+    runner_up: float
+    distance: float
+    novelty: dict[str, float]
+
+
+def fit_spans(examples: Examples, labels: Labels, cases: np.ndarray) -> dict[str, Span]:
+    spans = {}
+    for name, bank in examples.banks.items():
+        if name == SCORES:
+            scores = bank[examples.index[name][examples.rows(cases), 0]]
+            low, high = np.fmin.reduce(scores), np.fmax.reduce(scores)
+            spans[name] = Span((low + high) / 2, np.where(high > low, high - low, np.maximum(abs(high), 1)))
+        else:
+            spans[name] = Span(*feature_moments(examples, labels, cases, name))
+    return spans
+
+
+def novelty(spans: Mapping[str, Span], examples: Examples, cases: np.ndarray) -> dict[str, np.ndarray]:
+    """For each input and case, how unlike the training data it is; 0 where the case lacks it.
+
+    For images that is the root mean square z-score of their features. For scores it is how far the worst one lies
+    outside its training range, in widths of that range.
+    """
+    rows = examples.rows(cases)
+    result = {}
+    for name, (centre, width) in spans.items():
+        index = examples.index[name][rows]
+        items, place = np.unique(index.clip(0), return_inverse=True)
+        blocks = np.array_split(items, len(items) // 2048 + 1)
+        scaled = ((examples.banks[name][block] - centre) / width for block in blocks)
+        if name == SCORES:
+            each = np.concatenate([np.fmax.reduce(abs(z) - 0.5, axis=1, initial=0) for z in scaled])
+            starts = np.flatnonzero(np.diff(examples.case[rows], prepend=-1))
+            result[name] = np.maximum.reduceat(each[place][:, 0], starts)
+        else:
+            each = np.concatenate([np.sqrt(np.mean(z**2, axis=1)) for z in scaled])
+            result[name] = examples.pool((each[place] * (index >= 0)).mean(axis=1), cases)
+    return result
+
+
+def fit_referral(
+    true_probability: np.ndarray,
+    distance: np.ndarray,
+    novelties: Mapping[str, np.ndarray],
+    weights: np.ndarray,
+    risk: float,
+) -> Referral:
+    """From out-of-fold values for each case.
+
+    For all but a share `risk` of subjects, the true class is at least as probable as `runner_up`. So at most that
+    share is misdiagnosed and not referred.
+    """
+    limits = {name: _conformal(values, weights, FALSE_ALARMS) for name, values in novelties.items()}
+    if SCORES in limits:
+        limits[SCORES] = float(np.clip(limits[SCORES], *SCORE_TOLERANCE))
+    return Referral(
+        runner_up=min(-_conformal(-true_probability, weights, risk), CLOSE_CALL),
+        distance=_conformal(distance, weights, FALSE_ALARMS),
+        novelty=limits,
+    )
+
+
+def _conformal(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """What a new subject exceeds with probability `share` at most; the largest seen, if there are too few."""
+    level = min(1.0, (1 - share) * (1 + 1 / weights.sum()))
+    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))

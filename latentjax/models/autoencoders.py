@@ -1,0 +1,89 @@
+"""Stacked autoencoders (Senanayake et al. 2017) and their ensembles, over test scores."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from latentjax.models.layers import Dense, Input, Output
+
+SCORES = "scores"
+
+
+class Encoding(NamedTuple):
+    """Each score as ramps that rise from 0 to 1 across a quantile bin, then a flag for a missing value.
+
+    `start` and `slope` are `[scores, bins]`; `centre` and `scale` are `[scores, bins + 1]`.
+    """
+
+    start: jax.Array
+    slope: jax.Array
+    centre: jax.Array
+    scale: jax.Array
+
+
+def encode(scores: jax.Array, encoding: Encoding) -> jax.Array:
+    """`[..., scores]` to `[..., scores * (bins + 1)]`. A missing score takes the training mean of its ramps."""
+    start, slope, centre, scale = encoding
+    missing = jnp.isnan(scores)[..., None]
+    ramps = jnp.where(missing, centre[:, :-1], jnp.clip((scores[..., None] - start) * slope, 0, 1))
+    encoded = (jnp.concatenate([ramps, missing], axis=-1) - centre) * scale
+    return encoded.reshape(*scores.shape[:-1], -1)
+
+
+class Stack(nn.Module):
+    """The sigmoid encoders of a stack, under a softmax layer. With `members`, that many side by side."""
+
+    widths: tuple[int, ...]
+    classes: int
+    members: int | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> Output:
+        for depth, width in enumerate(self.widths):
+            x = activate(Dense(width, self.members, name=f"encoder_{depth}")(x))
+        return Output(Dense(self.classes, self.members, gain=0.1, name="output")(x), x)
+
+
+def activate(x: jax.Array) -> jax.Array:
+    """`2 * sigmoid(2x) - 1`: the same networks as with a plain sigmoid, but centred, so they train faster."""
+    return jnp.tanh(x)
+
+
+class Ensemble(nn.Module):
+    """Groups of stacks. The members of a group share their widths and their encoding of the scores.
+
+    The logits are the log of the members' mean probability, and the latent is their latents side by side. The
+    constant `weights` says how much each member counts; it is zero for those that the inner loop passed over.
+    The constant `best` is the member that did best alone there.
+    """
+
+    widths: tuple[tuple[int, ...], ...]
+    members: int
+    classes: int
+
+    def __call__(self, inputs: Mapping[str, Input]) -> Output:
+        groups = self.each_group(inputs)
+        weights = self.get_variable("constants", "weights")
+        log_probabilities = nn.log_softmax(jnp.concatenate([group.logits for group in groups]))
+        logits = nn.logsumexp(log_probabilities + jnp.log(weights)[:, None, None], axis=0)
+        scales = jnp.sqrt(weights).reshape(len(groups), -1, 1, 1)
+        latents = [jnp.hstack(group.latent * scale) for group, scale in zip(groups, scales, strict=True)]
+        return Output(logits, jnp.hstack(latents))
+
+    def member_logits(self, inputs: Mapping[str, Input]) -> jax.Array:
+        """`[batch, all members, classes]`, as log probabilities."""
+        logits = jnp.concatenate([group.logits for group in self.each_group(inputs)])
+        return nn.log_softmax(logits).swapaxes(0, 1)
+
+    @nn.compact
+    def each_group(self, inputs: Mapping[str, Input]) -> list[Output]:
+        scores = inputs[SCORES].values[:, 0]
+        return [
+            Stack(widths, self.classes, self.members, name=f"group_{group}")(
+                encode(scores, Encoding(**self.get_variable("constants", f"encoding_{group}")))
+            )
+            for group, widths in enumerate(self.widths)
+        ]

@@ -1,0 +1,31 @@
+"""One network over scans and scores."""
+
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from latentjax.models.autoencoders import Ensemble
+from latentjax.models.layers import Input, Output
+from latentjax.models.scan_head import ScanHead
+
+
+class Fusion(nn.Module):
+    """Adds the evidence of a scan head and an ensemble, and sets their latents side by side.
+
+    The constants `trust` and `latent_scale` hold a factor for each of the two. Without scans, an example gets no
+    evidence from the scan head.
+    """
+
+    scans: ScanHead
+    scores: Ensemble
+
+    def __call__(self, inputs: Mapping[str, Input]) -> Output:
+        trust = self.get_variable("constants", "trust")
+        scale = self.get_variable("constants", "latent_scale")
+        scans, scores = self.scans(inputs), self.scores(inputs)
+        scanned = jnp.stack([inputs[modality].present for modality in self.scans.modalities]).max(axis=0)
+        return Output(
+            trust[0] * scanned[:, None] * scans.logits + trust[1] * scores.logits,
+            jnp.hstack([scale[0] * scans.latent, scale[1] * scores.latent]),
+        )

@@ -1,0 +1,78 @@
+"""ResNet-50 v1.5 (He et al. 2016) as a feature extractor, with batch norm folded into the kernels."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+BLOCKS = (3, 4, 6, 3)
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+class Conv(nn.Module):
+    """A convolution padded as PyTorch pads it; `SAME` differs at stride 2. Sums are kept in float32."""
+
+    features: int
+    size: int
+    stride: int = 1
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape).astype(self.dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        x = x.astype(self.dtype)
+        # Accelerators otherwise round float32 inputs to 10 or 7 bits.
+        precision = jax.lax.Precision.HIGHEST
+        if self.size == 1:
+            x = x[:, :: self.stride, :: self.stride]
+            y = jnp.dot(x.reshape(-1, x.shape[-1]), kernel[0, 0], precision=precision)
+            return (y + bias).reshape(*x.shape[:-1], -1)
+        padding = [(self.size // 2, self.size // 2)] * 2
+        layout = ("NHWC", "HWIO", "NHWC")
+        strides = (self.stride, self.stride)
+        y = jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout, precision=precision)
+        return y + bias
+
+
+class Bottleneck(nn.Module):
+    width: int
+    stride: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = nn.relu(Conv(self.width, 1, 1, self.dtype, name="reduce")(x))
+        y = nn.relu(Conv(self.width, 3, self.stride, self.dtype, name="spatial")(y))
+        y = Conv(4 * self.width, 1, 1, self.dtype, name="expand")(y)
+        if x.shape != y.shape:
+            x = Conv(4 * self.width, 1, self.stride, self.dtype, name="shortcut")(x)
+        return nn.relu(x + y)
+
+
+class ResNet50(nn.Module):
+    """From pixels `[batch, height, width, 3]` on a scale of 0 to 255 to pooled features of stage `stages`."""
+
+    stages: int = 4
+    pooling: tuple[str, ...] = ("mean",)
+    dtype: Any = jnp.float32
+
+    @property
+    def features(self) -> int:
+        return 128 * 2**self.stages * len(self.pooling)
+
+    @nn.compact
+    def __call__(self, pixels: jax.Array) -> jax.Array:
+        x = (pixels.astype(jnp.float32) / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD
+        x = Conv(64, 7, 2, self.dtype, name="stem")(x)
+        x = nn.relu(nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+        for stage, blocks in enumerate(BLOCKS[: self.stages]):
+            for block in range(blocks):
+                stride = 2 if stage > 0 and block == 0 else 1
+                x = Bottleneck(64 * 2**stage, stride, self.dtype, name=f"stage{stage + 1}_{block}")(x)
+        pools = {"mean": jnp.mean, "max": jnp.max}
+        return jnp.concatenate([pools[name](x, axis=(1, 2)) for name in self.pooling], axis=-1)

@@ -1,0 +1,131 @@
+"""How a model is trained: the defaults, and the papers' recipes as a preset."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from latentjax.errors import InputError
+from latentjax.reading import option
+
+DEFAULT_WEIGHTS = "microsoft/resnet-50"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Options for training. Each field is also a flag of the same name."""
+
+    seed: int = option(0, "Fixes everything that is random.")
+    preset: str = option("default", "default, or paper for the papers' features, sizes and clustering.")
+    head: str | None = option(
+        None, "cnn or cnn_rnn for scans, sae for scores. Default: follows from the data."
+    )
+    positive: str | None = option(None, "The class that counts as disease.")
+    prototypes: int = option(5, "Number of prototypes.")
+    clustering: str = option(
+        "by_class", "by_class gives each class a prototype; pooled clusters all at once."
+    )
+    inner_folds: int = option(3, "Folds of the inner loop that chooses and calibrates. 0 does neither.")
+    referral_risk: float = option(0.05, "Share of subjects who may be misdiagnosed and not referred.")
+
+    weights: str = option(DEFAULT_WEIGHTS, "ResNet-50 weights: a Hugging Face name or a folder.")
+    stage: int = option(3, "The stage of ResNet-50, 1 to 4, that gives the features.")
+    pooling: tuple[str, ...] = option(("mean", "max"), "How features are pooled over an image.")
+    precision: str = option("float32", "Arithmetic of the backbone: float32 or bfloat16.")
+    window: int = option(1, "Consecutive triplets in one example. Default for cnn_rnn: 3.")
+    dense: tuple[int, ...] = option((256,), "Widths of the scan head's dense layers.")
+    recurrent: tuple[int, ...] = option((), "Widths of the GRU layers. Default for cnn_rnn: 128.")
+    steps: int = option(150, "Training steps of the scan head.")
+    pairs: tuple[int, ...] = option((32, 8), "For each class, a step pairs this many triplets by images.")
+    learning_rate: float = option(3e-4, "Peak learning rate of the scan head.")
+    weight_decay: float = option(1.0, "AdamW weight decay of the scan head.")
+    dropout: float = option(0.5, "Dropout on backbone features.")
+    modality_dropout: float = option(0.25, "How often a modality is hidden in training.")
+    label_smoothing: float = option(0.1, "Label smoothing of the scan head.")
+
+    layers: tuple[str, ...] = option(("64-16",), "Grid: the widths of a stack of autoencoders, as in 128-16.")
+    bins: tuple[int, ...] = option((1, 6), "Grid: quantile bins for each score. 1 is a plain z-score.")
+    sparsity: tuple[float, ...] = option((0.0, 0.1), "Grid: weight of the first layer's KL penalty.")
+    noise: tuple[float, ...] = option((0.1, 0.4), "Grid: dropout on the encoded scores.")
+    decay: tuple[float, ...] = option((0.5,), "Grid: AdamW weight decay of the autoencoders.")
+    sae_learning_rate: float = option(1e-2, "Peak learning rate of the autoencoders.")
+    sae_batch: int = option(64, "Rows in a step of the autoencoders.")
+    pretrain_steps: int = option(50, "Steps of unsupervised training for each autoencoder.")
+    sae_steps: int = option(200, "Steps of supervised training for the stack.")
+    least_members: int = option(4, "The fewest members that the inner loop may choose for the ensemble.")
+
+    def __post_init__(self) -> None:
+        for name, (requirement, holds) in _REQUIREMENTS.items():
+            value = getattr(self, name)
+            values = value if isinstance(value, tuple) else (value,)
+            if not all(map(holds, values)) or (not values and name != "recurrent"):
+                raise InputError(f"--{name} must be {requirement}, but is {value!r}.")
+        if len(self.pairs) != 2:
+            raise InputError(f"--pairs takes two numbers, as in 32,8, but is {self.pairs!r}.")
+        if self.head and bool(self.recurrent) != (self.head == "cnn_rnn"):
+            raise InputError("GRU layers (--recurrent) go with --head=cnn_rnn, and that head needs one.")
+
+
+def _one_of(*choices: Any) -> tuple[str, Any]:
+    return " or ".join(str(choice) for choice in choices if choice), choices.__contains__
+
+
+def _between(low: float, high: float) -> tuple[str, Any]:
+    return f"from {low:,} to {high:,}", lambda value: low <= value <= high
+
+
+_REQUIREMENTS = {
+    "seed": _between(0, 2**31 - 1),
+    "preset": _one_of("default", "paper"),
+    "head": _one_of(None, "cnn", "cnn_rnn", "sae"),
+    "clustering": _one_of("by_class", "pooled"),
+    "pooling": _one_of("mean", "max"),
+    "precision": _one_of("float32", "bfloat16"),
+    "stage": _between(1, 4),
+    "inner_folds": ("0, or from 2 to 20", lambda value: value == 0 or 2 <= value <= 20),
+    "layers": ("widths under 10,000, as in 128-16", re.compile(r"[1-9]\d{0,3}(-[1-9]\d{0,3})*").fullmatch),
+    **dict.fromkeys(("prototypes", "window", "bins", "least_members"), _between(1, 100)),
+    **dict.fromkeys(("dense", "recurrent", "pairs", "sae_batch"), _between(1, 16_384)),
+    **dict.fromkeys(("steps", "sae_steps"), _between(1, 1_000_000)),
+    "pretrain_steps": _between(0, 1_000_000),
+    **dict.fromkeys(("learning_rate", "sae_learning_rate"), ("above 0", lambda value: value > 0)),
+    **dict.fromkeys(("weight_decay", "decay", "sparsity"), _between(0, 1000)),
+    **dict.fromkeys(("dropout", "modality_dropout", "noise", "label_smoothing"), _between(0, 0.95)),
+    "referral_risk": _between(0.001, 0.5),
+}
+
+_PAPER: dict[str, Any] = {
+    "clustering": "pooled",
+    "stage": 4,
+    "pooling": ("mean",),
+    "steps": 130,
+    "learning_rate": 1e-4,
+    "weight_decay": 0.0,
+    "dropout": 0.0,
+    "label_smoothing": 0.0,
+    "layers": ("100-16",),
+    "bins": (1,),
+    "sparsity": (0.0, 0.1, 1.0),
+    "noise": (0.0,),
+    "decay": (0.0, 0.1, 1.0),
+    "least_members": 1,
+}
+_HEADS: dict[tuple[str, str], dict[str, Any]] = {
+    ("default", "cnn_rnn"): {"window": 3, "recurrent": (128,)},
+    ("paper", "cnn"): {"dense": (2622, 1500)},
+    ("paper", "cnn_rnn"): {"window": 3, "dense": (1500,), "recurrent": (128, 128)},
+}
+
+
+def make_settings(options: Mapping[str, Any], has_scans: bool) -> Settings:
+    """The preset's settings for the head, overridden by `options`."""
+    preset = options.get("preset", "default")
+    head = options.get("head") or ("sae" if not has_scans else "cnn_rnn" if preset == "paper" else "cnn")
+    recipe = (_PAPER if preset == "paper" else {}) | _HEADS.get((preset, head), {})
+    settings = Settings(**{**recipe, **options, "head": head})
+    if has_scans == (head == "sae"):
+        raise InputError(
+            f"--head={head} does not suit this data, which has {'scans' if has_scans else 'no scans'}. "
+            "Leave --head out, or choose other --inputs."
+        )
+    return settings

@@ -1,0 +1,120 @@
+"""Training a scan head on cached features, with class-wise pairing."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from latentjax.data.examples import Examples, gather
+from latentjax.data.pairing import draw_by_class
+from latentjax.data.splits import Labels
+from latentjax.models.autoencoders import SCORES
+from latentjax.models.layers import Input
+from latentjax.models.network import Network
+from latentjax.models.scan_head import ScanHead
+from latentjax.settings import Settings
+from latentjax.training.loop import Batch, Schedule, train
+
+
+@dataclass(frozen=True)
+class GridLoss:
+    """Cross-entropy over a grid `[a, b, classes]`: one modality runs along `a`, and the others along `b`."""
+
+    head: ScanHead
+    smoothing: float
+
+    def __call__(self, params: Any, data: Any, batch: Batch) -> jax.Array:
+        constants, banks = data
+        drawn = {**batch.rows["drawn"], **batch.shared}
+        inputs = {name: gather(banks[name], index) for name, (index, _) in drawn.items()}
+        seeds = {name: seeds for name, (_, seeds) in drawn.items()}
+        logits, _ = self.head.apply({"params": params, "constants": constants}, inputs, seeds)
+        targets = optax.smooth_labels(jnp.eye(self.head.classes), self.smoothing)
+        return jnp.sum(batch.rows["weight"] * optax.softmax_cross_entropy(logits, targets))
+
+
+def train_scan_head(
+    examples: Examples,
+    labels: Labels,
+    cases: np.ndarray,
+    settings: Settings,
+    seed: tuple[int, ...],
+    on_steps: Callable[[int], object] = lambda steps: None,
+) -> Network:
+    """A head trained on the labelled ones of `cases`. Nothing else in `examples` touches it."""
+    cases = labels.labelled(cases)
+    modalities = tuple(name for name in examples.banks if name != SCORES)
+    head = ScanHead(modalities, len(labels.classes), settings.dense, settings.recurrent, settings.dropout)
+    constants = {}
+    for position, modality in enumerate(modalities):
+        centre, spread = feature_moments(examples, labels, cases, modality)
+        constants |= {f"centre_{position}": centre, f"scale_{position}": 1 / spread}
+    banks = {modality: examples.banks[modality] for modality in modalities}
+    widths = tuple(bank.shape[1] for bank in banks.values())
+    params = train(
+        GridLoss(head, settings.label_smoothing),
+        Schedule(settings.steps, settings.learning_rate, settings.weight_decay),
+        _initial(head, widths, np.random.default_rng(seed).integers(2**31, dtype=np.int32)),
+        (constants, banks),
+        functools.partial(draw_grids, examples, labels, cases, modalities, settings),
+        seed,
+        on_steps,
+    )
+    return Network(head, params, constants)
+
+
+def feature_moments(
+    examples: Examples, labels: Labels, cases: np.ndarray, modality: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and spread of each feature over `cases`, with every subject weighing the same."""
+    bank, index = examples.banks[modality], examples.index[modality][examples.rows(cases)]
+    weights = examples.weights(cases, labels.subjects)[:, None] * (index >= 0)
+    weights = np.bincount(index.clip(0).ravel(), weights.ravel(), len(bank)) / max(weights.sum(), 1e-9)
+    used = np.flatnonzero(weights)
+    mean, square = np.zeros((2, bank.shape[1]))
+    for block in np.array_split(used, len(used) // 2048 + 1):
+        values = bank[block].astype(np.float64)
+        mean += np.einsum("i,ij->j", weights[block], values)
+        square += np.einsum("i,ij,ij->j", weights[block], values, values)
+    variance = np.maximum(square - mean**2, 0)
+    # The floor keeps a channel that is all but dead in training from dominating when it fires later.
+    return mean.astype(np.float32), np.sqrt(variance + 0.01 * variance.mean() + 1e-12).astype(np.float32)
+
+
+def draw_grids(
+    examples: Examples,
+    labels: Labels,
+    cases: np.ndarray,
+    modalities: tuple[str, ...],
+    settings: Settings,
+    rng: np.random.Generator,
+    steps: int,
+) -> Batch:
+    """Bank positions, dropout seeds and weights for the grids of `steps` steps."""
+    longest = max(modalities, key=lambda name: examples.index[name].shape[1])
+    drawn: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    seen = np.zeros((), bool)
+    for modality in modalities:
+        shape = (steps, settings.pairs[0], 1) if modality == longest else (steps, 1, settings.pairs[1])
+        index = draw_by_class(rng, examples, labels, cases, modality, int(np.prod(shape)))
+        index = index.reshape(*shape, *index.shape[1:])
+        if len(modalities) > 1:
+            index[rng.random(index.shape[:-1]) < settings.modality_dropout] = -1
+        drawn[modality] = index, rng.integers(2**32, size=index.shape[:-1], dtype=np.uint32)
+        seen = seen | (index[..., 0] >= 0)
+    weight = seen / np.maximum(seen.sum(axis=(1, 2), keepdims=True), 1) / len(labels.classes)
+    return Batch({"drawn": {longest: drawn.pop(longest)}, "weight": weight.astype(np.float32)}, drawn)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _initial(head: ScanHead, widths: tuple[int, ...], seed: jax.Array) -> Any:
+    inputs = {
+        modality: Input(jnp.zeros((1, 1, width)), jnp.ones(1))
+        for modality, width in zip(head.modalities, widths, strict=True)
+    }
+    return head.init(jax.random.key(seed, impl="rbg"), inputs)["params"]
