@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from latentjax.data.cohort import LeftOut
 from latentjax.errors import InputError
 
+SYNTHETIC_MARK = "SYNTHETIC.txt"
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
 
@@ -55,3 +57,11 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, lis
     yield folder, files
     for child in folders:
         yield from walk(child, (*above, real))
+
+
+def loose(folder: Path, files: list[Path], why: str) -> list[LeftOut]:
+    """One line for all the unused files of a folder."""
+    files = [file for file in files if file.name != SYNTHETIC_MARK]
+    if len(files) > 1:
+        return [LeftOut(f"{folder} ({files[0].name} and {len(files) - 1} more)", why)]
+    return [LeftOut(str(file), why) for file in files]

@@ -3,11 +3,16 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from latentjax.data.cohort import Case, Cohort, LeftOut, Series
-from latentjax.data.scans.files import modality_name, natural_key
+from latentjax.data.scans.bids import bids_entries, bids_root
+from latentjax.data.scans.files import SYNTHETIC_MARK, modality_name, natural_key
 from latentjax.data.scans.layouts import EXPECTED, Entry, folder_entries
 from latentjax.data.scans.series import name_parts, read_series
+from latentjax.data.tables.labels import unify
 from latentjax.errors import InputError
 from latentjax.reading import Reading
 
@@ -20,7 +25,10 @@ def read_folder(root: Path, reading: Reading, *, optional_inputs: bool = False) 
     """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give one arranged as {EXPECTED}.")
-    inner, entries, left_out = folder_entries(root, reading)
+    if inner := bids_root(root):
+        entries, left_out = bids_entries(inner, reading, optional_inputs)
+    else:
+        inner, entries, left_out = folder_entries(root, reading)
     entries.sort(key=lambda entry: (natural_key(entry.case.subject), natural_key(entry.case.visit or "")))
     _check_distinct(entries)
     present = {modality for entry in entries for modality in entry.sources.values()}
@@ -39,12 +47,12 @@ def read_folder(root: Path, reading: Reading, *, optional_inputs: bool = False) 
                 if series:
                     scans[modality] = scans.get(modality, ()) + series
         listed.append(replace(entry, case=replace(entry.case, scans=dict(sorted(scans.items())))))
-    cases = tuple(entry.case for entry in listed if entry.case.scans)
+    cases = _one_spelling([entry.case for entry in listed if entry.case.scans])
     if not cases:
         raise InputError(f"{root} holds no usable scan. {_summary(left_out)}Expected {EXPECTED}.")
     if not optional_inputs:
         _check_choices(root, cases, wanted, reading, left_out)
-    synthetic = any((folder / "SYNTHETIC.txt").is_file() for folder in (root, inner))
+    synthetic = any((folder / SYNTHETIC_MARK).is_file() for folder in (root, inner))
     return Cohort(cases, left_out=(*left_out, *_without_scans(listed)), synthetic=synthetic)
 
 
@@ -59,14 +67,23 @@ def _check_distinct(entries: list[Entry]) -> None:
             )
 
 
+def _one_spelling(cases: list[Case]) -> tuple[Case, ...]:
+    """`PD` and `pd` are one label, and likewise one site."""
+    for role in ("label", "site"):
+        stated = pd.Series([getattr(case, role) for case in cases], dtype="str").dropna()
+        spelling: dict[Any, Any] = dict(zip(stated, unify(stated), strict=True))
+        cases = [replace(case, **{role: spelling.get(getattr(case, role))}) for case in cases]
+    return tuple(cases)
+
+
 def _wanted(root: Path, present: set[str], reading: Reading, optional_inputs: bool) -> set[str]:
     inputs, ignore = set(map(modality_name, reading.inputs)), set(map(modality_name, reading.ignore))
     wanted = (inputs or present) - ignore
     absent = (inputs | ignore) - present
     if absent and not (optional_inputs and wanted & present):
         raise InputError(
-            f"{root} has no modality called {', '.join(sorted(absent))}. It has: {', '.join(sorted(present))}. "
-            "Rename the folders, or correct --inputs or --ignore."
+            f"{root} has no modality called {', '.join(sorted(absent))}. "
+            f"It has: {', '.join(sorted(present))}. Rename the folders, or correct --inputs or --ignore."
         )
     return wanted
 

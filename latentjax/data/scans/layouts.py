@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latentjax.data.cohort import Case, LeftOut
-from latentjax.data.scans.files import children, modality_name, walk
+from latentjax.data.scans.files import children, loose, modality_name, walk
 from latentjax.errors import InputError
 from latentjax.reading import Reading
 
@@ -56,14 +56,6 @@ def folder_entries(root: Path, reading: Reading) -> tuple[Path, list[Entry], lis
         case = Case(subject.strip(), label=folder.parent.name.strip() if depth >= 2 else None)
         entries.append(Entry(case, folder, {child: modality_name(child.name) for child in folders}))
     return root.joinpath(*wrappers[0]), entries, left_out
-
-
-def loose(folder: Path, files: list[Path], why: str) -> list[LeftOut]:
-    """One line for all the unused files of a folder."""
-    files = [file for file in files if file.name != "SYNTHETIC.txt"]
-    if len(files) > 1:
-        return [LeftOut(f"{folder} ({files[0].name} and {len(files) - 1} more)", why)]
-    return [LeftOut(str(file), why) for file in files]
 
 
 def _modality_depth(root: Path, routes: list[Route], reading: Reading) -> tuple[int, list[Route]]:

@@ -14,7 +14,6 @@ from latentjax.data.scans.files import naming
 from latentjax.data.scans.stack import MAX_PIXELS, Stack, check_size
 from latentjax.errors import InputError
 
-SUFFIXES = (".png", ".jpg", ".jpeg")
 KIND = "a PNG or JPEG image"
 # The digits of `t1` and `_copy001` name a series; any other number may count slices.
 COUNTER = re.compile(r"(?<!\d)(?<!_copy)(?!(?<=(?<![a-z])t)[12](?!\d))(\d+)", re.IGNORECASE)
@@ -83,6 +82,9 @@ def _read(paths: tuple[Path, ...], header: Header) -> np.ndarray:
     planes = []
     for path in paths:
         with naming(path, KIND):
+            # Decoding alone skips a PNG's checksums.
+            with _open(path) as image:
+                image.verify()
             plane = np.atleast_3d(_sixteen_bits(path) if header.deep else _eight_bits(path))
         if plane.shape[:2] != header[:2]:
             raise InputError(f"{path} changed while it was being read. Run the command again.")

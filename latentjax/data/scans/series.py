@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from latentjax.data.cohort import LeftOut, Series
-from latentjax.data.scans import pictures
-from latentjax.data.scans.files import modality_name, natural_key, walk
+from latentjax.data.scans.files import loose, modality_name, naming, natural_key, walk
+from latentjax.data.scans.pictures import picture_stacks
 from latentjax.data.scans.pixels import finite, to_eight_bits, to_squares
-from latentjax.data.scans.stack import Stack
+from latentjax.data.scans.stack import MASK, SURVEY, Stack, nearest
 from latentjax.errors import InputError
 from latentjax.reading import Reading
 
+ENDINGS = {"picture": (".png", ".jpg", ".jpeg"), "nifti": (".nii", ".nii.gz"), "dicom": (".dcm", ".ima")}
 NOT_A_SCAN = "not a PNG, JPEG, DICOM or NIfTI file"
 TOO_SHORT = "fewer than 3 consecutive slices, so no triplet; --triplets= reads single images"
 UNWANTED = {
-    "a survey scan": re.compile(r"survey|scout|locali[sz]er|topogram|(?<![a-z])loc(?![a-z])"),
-    "a mask or segmentation": re.compile(r"(?<![a-z])(mask|[dp]?seg|segmentation)s?(?![a-z])"),
+    SURVEY: re.compile(r"survey|scout|locali[sz]er|topogram|(?<![a-z])loc(?![a-z])"),
+    MASK: re.compile(r"(?<![a-z])((brain|deface)?mask|[dp]?seg|segmentation)s?(?![a-z])"),
 }
 
 
@@ -30,7 +32,7 @@ def read_series(path: Path, modality: str, reading: Reading) -> tuple[tuple[Seri
         raise InputError(f"{path} does not exist. Correct the path, or fetch the file if it is a link.")
     modality = modality_name(modality)
     series, left_out = [], []
-    for found in _find(path):
+    for found in _find(path, wants_ct=not _among(modality, ("mri", *reading.striatal))):
         if isinstance(found, LeftOut):
             left_out.append(found)
             continue
@@ -38,7 +40,9 @@ def read_series(path: Path, modality: str, reading: Reading) -> tuple[tuple[Seri
         if isinstance(outcome, Series):
             series.append(outcome)
         else:
-            left_out.append(LeftOut(f"{found.path} ({found.name}, {found.shape[0]} slices)", outcome))
+            left_out.append(
+                LeftOut(f"{found.path} ({found.name or 'unnamed'}, {found.shape[0]} slices)", outcome)
+            )
     return tuple(series), left_out
 
 
@@ -48,16 +52,39 @@ def name_parts(choices: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(modality_name(modality) or "mri", part.strip()) for modality, _, part in split]
 
 
-def _find(path: Path) -> Iterator[Stack | LeftOut]:
+def _find(path: Path, wants_ct: bool) -> Iterator[Stack | LeftOut]:
+    if path.is_file() and _format(path) is None:
+        raise InputError(f"{path} is {NOT_A_SCAN}. Give a scan in one of those formats.")
     folders = list(walk(path)) if path.is_dir() else [(path.parent, [path])]
     for folder, files in folders:
-        images = [file for file in files if file.suffix.lower() in pictures.SUFFIXES]
-        others = [file for file in files if file.suffix.lower() not in pictures.SUFFIXES]
-        if others:
-            yield LeftOut(f"{folder} ({len(others)} files)", NOT_A_SCAN)
+        by_format = defaultdict(list)
+        for file in files:
+            by_format[_format(file)].append(file)
+        yield from loose(folder, by_format[None], NOT_A_SCAN)
+        found: list[Stack | LeftOut] = list(picture_stacks(by_format["picture"]))
+        # These libraries are slow to import, and most cohorts need neither.
+        if by_format["dicom"]:
+            from latentjax.data.scans.dicom import dicom_stacks
+
+            found += dicom_stacks(by_format["dicom"], wants_ct)
+        for file in by_format["nifti"]:
+            from latentjax.data.scans.nifti import nifti_stacks
+
+            found += nifti_stacks(file)
+        yield from (item for item in found if isinstance(item, LeftOut))
         inside = folder.relative_to(folders[0][0]).parts
-        for stack in sorted(pictures.picture_stacks(images), key=lambda stack: natural_key(stack.name)):
+        stacks = [item for item in found if isinstance(item, Stack)]
+        for stack in sorted(stacks, key=lambda stack: natural_key(stack.name)):
             yield replace(stack, name="/".join(filter(None, (*inside, stack.name))))
+
+
+def _format(path: Path) -> str | None:
+    """By the name's ending. DICOM exports have any ending or none, but a signature."""
+    for name, endings in ENDINGS.items():
+        if path.name.lower().endswith(endings):
+            return name
+    with naming(path, "a scan"), path.open("rb") as stream:
+        return "dicom" if stream.read(132)[128:] == b"DICM" else None
 
 
 def _unwanted(name: str, modality: str, reading: Reading) -> str | None:
@@ -75,17 +102,38 @@ def _unwanted(name: str, modality: str, reading: Reading) -> str | None:
 
 def _select(stack: Stack, modality: str, reading: Reading) -> Series | str:
     """The slices of `stack` that the network sees, or why there are none."""
-    triplets = modality in map(modality_name, reading.triplets)
-    dat = modality in map(modality_name, reading.striatal)
+    triplets = _among(modality, reading.triplets)
+    dat = _among(modality, reading.striatal)
     kept = range(stack.shape[0]) if dat else _stated_range(stack.shape[0], reading.slice_range)
     if triplets and len(kept) < 3:
         return TOO_SHORT
 
-    def load() -> np.ndarray:
-        values = finite(stack.read()[kept.start : kept.stop])
+    def pixels(values: np.ndarray) -> np.ndarray:
         return to_squares(to_eight_bits(values, keep_peak=dat), stack.pixel, grey=triplets)
 
-    return Series(stack.name or modality, len(kept), stack.shape[1:], load)
+    name, size = stack.name or modality, stack.shape[1:]
+    if not (dat and stack.step and len(kept) > 1 and stack.plane in ("axial", None)):
+        return Series(name, len(kept), size, lambda: pixels(finite(stack.read()[kept.start : kept.stop])))
+
+    from latentjax.data.scans.striatum import binding_ratio, find_striatum
+
+    if not 0 < reading.dat_slab < math.inf:
+        raise InputError(f"--dat_slab is {reading.dat_slab}. Give a thickness in millimetres, such as 16.")
+    spacing = stack.step, *stack.pixel
+    slices = min(max(nearest(reading.dat_slab / stack.step), 3 if triplets else 1), len(kept))
+
+    def load_slab() -> np.ndarray:
+        values = finite(stack.read())
+        return pixels(values[find_striatum(values[..., 0], spacing, slices).slab])
+
+    def ratio() -> float:
+        return binding_ratio(finite(stack.read())[..., 0], spacing, slices)
+
+    return Series(name, slices, size, load_slab, ratio)
+
+
+def _among(modality: str, names: tuple[str, ...]) -> bool:
+    return modality in map(modality_name, names)
 
 
 def _stated_range(slices: int, fractions: tuple[float, ...]) -> range:

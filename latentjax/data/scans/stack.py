@@ -12,6 +12,10 @@ from latentjax.errors import InputError
 MAX_PIXELS = 8192 * 8192
 MAX_VOXELS = 2**29
 
+SURVEY = "a survey scan"
+MASK = "a mask or segmentation"
+LATER_VOLUMES = "volumes after the first of a time or diffusion series"
+
 
 @dataclass(frozen=True)
 class Stack:
