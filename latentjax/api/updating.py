@@ -1,0 +1,60 @@
+"""`update`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from latentjax.api.inputs import open_model, read_for_model
+from latentjax.data.sources import Data
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.requirements import Group
+from latentjax.diagnosis.storage import write_model
+from latentjax.diagnosis.update import Update, update_model
+from latentjax.options import split_options
+from latentjax.outputs import PathLike, check_free, staged, write_csv
+from latentjax.reading import Reading
+from latentjax.update_settings import UpdateSettings, make_update_settings
+
+RECORD = "update.json"
+
+
+def update(
+    model: Model | PathLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    old_data: Data | None = None,
+    changes: PathLike | None = None,
+    weights: str | None = None,
+    **options: Any,
+) -> Update:
+    """Teaches `model` the labelled subjects of `data`, and stores the verified result in the new folder `out`.
+
+    `old_data` is what the model was trained on, if it was kept. `changes` is a new CSV file for each subject's
+    diagnosis and prototype, before and after. `options` are fields of `UpdateSettings`, and of `Reading` for
+    where both sets of data differ from the training data. If the update cannot be met, `InputError` names the subjects
+    in conflict and nothing is written.
+    """
+    check_free(out)
+    check_free(changes)
+    reading_options, update_options = split_options(options, Reading, UpdateSettings)
+    settings = make_update_settings(update_options)
+    model = open_model(model, weights)
+    new = _read(model, data, reading_options)
+    old = None if old_data is None else _read(model, old_data, reading_options)
+    result = update_model(model, new, old, settings)
+    if out is not None:
+        with staged(out) as folder:
+            write_model(result.model, folder)
+            (folder / RECORD).write_text(json.dumps(result.record, indent=1), encoding="utf-8")
+    if changes is not None:
+        with staged(changes) as file:
+            write_csv(result.subjects, file)
+    return result
+
+
+def _read(model: Model, data: Data, options: Mapping[str, Any]) -> Group:
+    cohort = read_for_model(model, data, options)
+    return Group(cohort, model.encoder(cohort), np.arange(len(cohort.cases)))

@@ -1,0 +1,109 @@
+"""Teaching a model new subjects while its annotations stay valid: a verified model, or a refusal."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from latentjax.diagnosis.fingerprints import name_some, take_fingerprints
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.requirements import NEW, Group, Requirements, gather_requirements
+from latentjax.diagnosis.retraining import retrain
+from latentjax.diagnosis.storage import identity
+from latentjax.diagnosis.verification import MOST_DRIFT, verify
+from latentjax.errors import InputError
+from latentjax.update_settings import UpdateSettings
+
+# Each step solves a dense system with a row for every inequality that is close to binding.
+MOST_NEW_CASES = 5000
+
+
+class Update(NamedTuple):
+    """The result of an update.
+
+    Attributes:
+        record: Counts and measurements, which are also the last entry of `model.history`.
+        subjects: A row for each new and old subject (or visit), before and after. It names people, so the model
+            does not hold it.
+    """
+
+    model: Model
+    record: dict[str, Any]
+    subjects: pd.DataFrame
+
+
+def update_model(model: Model, new: Group, old: Group | None, settings: UpdateSettings) -> Update:
+    """A child of `model` that gives every new case its label. Raises `InputError` if there is none to be found."""
+    _check_new(new, settings)
+    required = gather_requirements(model, new, old, settings)
+    if pairs := required.contradictions():
+        raise InputError(
+            f"The same inputs cannot have two diagnoses: {_name_pairs(model, required, pairs)}. "
+            "No model was written. Correct a label, or leave one of each pair out."
+        )
+    child = retrain(model, required, settings)
+    record, subjects = verify(model, child, new, old)
+    unmet = np.unique(required.case[~(required.leads(child) > 0)])
+    learnt = record["new"]["right"] == record["new"]["subjects"] and NEW not in required.role[unmet]
+    if not learnt or (settings.hold == "latents" and not record["annotations_valid"]):
+        raise InputError(_refusal(model, required, unmet, record))
+
+    groups = [new, old] if old else [new]
+    record = {"step": "update", "parent": identity(model), **record, "settings": dataclasses.asdict(settings)}
+    child = dataclasses.replace(
+        child,
+        fingerprints=(*model.fingerprints, *(take_fingerprints(*group) for group in groups)),
+        history=(*model.history, record),
+        synthetic=model.synthetic or any(group.cohort.synthetic for group in groups),
+        stale=True,
+        parent=record["parent"],
+    )
+    return Update(child, record, subjects)
+
+
+def _check_new(new: Group, settings: UpdateSettings) -> None:
+    cases = [new.cohort.cases[at] for at in new.cases]
+    if unlabelled := list(dict.fromkeys(case.subject for case in cases if case.label is None)):
+        raise InputError(
+            f"An update learns from labels, and {len(unlabelled)} new subject(s) have none "
+            f"({name_some(unlabelled)}). Label them, or leave them out."
+        )
+    count = len(new.examples.rows(new.cases) if settings.constrain == "examples" else new.cases)
+    if count > MOST_NEW_CASES:
+        raise InputError(
+            f"An update constrains at most {MOST_NEW_CASES:,} new {settings.constrain}, and this has {count:,}. "
+            "Update in several parts, or train a new model."
+        )
+
+
+def _refusal(model: Model, required: Requirements, unmet: np.ndarray, record: dict[str, Any]) -> str:
+    if not len(unmet):
+        drift = max(one["drift"] for one in record["exemplars"])
+        return (
+            f"An exemplar lies {drift:.1%} of the smallest gap between centroids from where it was annotated, and "
+            f"the limit is {MOST_DRIFT:.0%}. No model was written. Start from a model whose latents were always "
+            "held, or go on with --hold=outputs."
+        )
+    # A case is in conflict with its nearest neighbour that must get another diagnosis. One of the two is new.
+    latents = required.examples.pool(required.latents, np.arange(len(required.role)))
+    is_new, targets, pairs = required.role == NEW, required.targets, {}
+    for case in unmet:
+        apart = np.linalg.norm(latents - latents[case], axis=1)
+        opposed = (targets >= 0) & (targets != targets[case]) & (is_new | is_new[case])
+        other = np.lexsort((apart, ~opposed, np.arange(len(apart)) == case))[0]
+        pairs[min(case, other), max(case, other)] = apart[other]
+    return (
+        "The new subjects could not all be learnt with the prototypes kept. The closest conflicts are: "
+        f"{_name_pairs(model, required, sorted(pairs, key=pairs.__getitem__))}. No model was written. "
+        "Check these labels, or leave such subjects out. If they are right, try more --steps, or train a new model."
+    )
+
+
+def _name_pairs(model: Model, required: Requirements, pairs: Iterable[tuple[int, int]]) -> str:
+    def name(case: int) -> str:
+        target = required.targets[case]
+        return required.name(case) + (f" ({model.classes[target]})" if target >= 0 else "")
+
+    return name_some(list(dict.fromkeys(f"{name(one)} against {name(other)}" for one, other in pairs)))

@@ -1,0 +1,92 @@
+"""What an update did, measured on the real network by the same code that makes predictions."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prediction import diagnose
+from latentjax.diagnosis.prototypes import distances
+from latentjax.diagnosis.requirements import Group, as_examples, smallest_gap
+from latentjax.training.inference import run_network
+
+# Annotations stay valid while no exemplar drifts by more than this part of the smallest gap between centroids,
+MOST_DRIFT = 0.01
+# and this share of the old subjects keep their prototype.
+LEAST_KEPT = 0.99
+
+
+def verify(before: Model, after: Model, new: Group, old: Group | None) -> tuple[dict[str, Any], pd.DataFrame]:
+    """A record that is fit for JSON and free of identifiers, and a row for each case before and after."""
+    groups = {"new": new, "old": old} if old else {"new": new}
+    tables = {name: _compare(before, after, group).assign(data=name) for name, group in groups.items()}
+    exemplars = _exemplars(after)
+    record: dict[str, Any] = {
+        "new": _count(tables["new"]),
+        "old": _count(tables["old"]) if old else None,
+        "exemplars": exemplars,
+        "weight_change": _weight_change(before, after),
+        "not_checked": [] if old else ["whether old subjects keep their prototype and diagnosis"],
+    }
+    steady = all(one["kept_prototype"] and one["drift"] <= MOST_DRIFT for one in exemplars)
+    kept = 1 - record["old"]["changed_prototype"] / record["old"]["subjects"] if old else 1
+    record["annotations_valid"] = steady and kept >= LEAST_KEPT
+    return record, pd.concat(tables.values(), ignore_index=True)
+
+
+def _compare(before: Model, after: Model, group: Group) -> pd.DataFrame:
+    was, now = (diagnose(model, *group).table for model in (before, after))
+    table = now.filter(["subject", "visit", "label", "predicted", "prototype", "prototype_label"])
+    return table.assign(
+        label=table.get("label"), predicted_before=was["predicted"], prototype_before=was["prototype"]
+    )
+
+
+def _count(table: pd.DataFrame) -> dict[str, int]:
+    """Counts of subjects. One with several visits is right only if all are, and changed if any is."""
+
+    def subjects(where: pd.Series) -> int:
+        return int(table["subject"][where].nunique())
+
+    labelled = table["label"].notna()
+    right = {
+        name: subjects(labelled) - subjects(labelled & (table[column] != table["label"]))
+        for name, column in (
+            ("right_before", "predicted_before"),
+            ("right", "predicted"),
+            ("right_by_prototype", "prototype_label"),
+        )
+    }
+    return {
+        "subjects": int(table["subject"].nunique()),
+        **right,
+        "changed_prototype": subjects(table["prototype"] != table["prototype_before"]),
+        "changed_diagnosis": subjects(table["predicted"] != table["predicted_before"]),
+    }
+
+
+def _exemplars(model: Model) -> list[dict[str, Any]]:
+    """Drift is from where each exemplar lay when the prototypes were made, however many updates ago."""
+    prototypes = model.prototypes
+    examples = as_examples(prototypes.exemplars)
+    latents = run_network(model.network, examples, examples.case).latent
+    drifts = np.linalg.norm(latents - prototypes.latents, axis=1) / smallest_gap(prototypes)
+    was, now = (
+        distances(each, prototypes.centroids).argmin(axis=1) for each in (prototypes.latents, latents)
+    )
+    return [
+        {"prototype": at + 1, "drift": float(drift), "kept_prototype": bool(was[at] == now[at])}
+        for at, drift in enumerate(drifts)
+    ]
+
+
+def _weight_change(before: Model, after: Model) -> dict[str, float]:
+    """The Euclidean norm of the change, and its ratio to that of the old weights."""
+    pairs = list(zip(*(jax.tree.leaves(model.network.params) for model in (before, after)), strict=True))
+    norm = np.linalg.norm([np.linalg.norm(now - was) for was, now in pairs])
+    return {
+        "norm": float(norm),
+        "relative": float(norm / np.linalg.norm([np.linalg.norm(was) for was, _ in pairs])),
+    }
