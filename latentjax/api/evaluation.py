@@ -1,0 +1,128 @@
+"""`evaluate` and `cross_validate`."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentjax.api.inputs import open_model, open_study, read_for_model
+from latentjax.data.sources import Data
+from latentjax.diagnosis.fingerprints import check_unseen
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prediction import Diagnoses, diagnose
+from latentjax.diagnosis.study import label_cases, match_class
+from latentjax.errors import InputError
+from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
+from latentjax.evaluation.cross_validation import join_folds, make_splits, run_folds
+from latentjax.evaluation.metrics import Scorer
+from latentjax.evaluation.options import Folding, Scoring
+from latentjax.evaluation.permutation import permute, permute_and_refit
+from latentjax.evaluation.summary import summarise
+from latentjax.evaluation.wording import as_text
+from latentjax.options import split_options
+from latentjax.outputs import PathLike, check_free, staged, write_csv
+from latentjax.reading import Reading
+from latentjax.settings import Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """The content of `predictions.csv` and `metrics.json`. It prints as a table of the main figures."""
+
+    predictions: pd.DataFrame
+    metrics: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return as_text(self.metrics)
+
+
+def evaluate(
+    model: Model | PathLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    same_cohort: bool = False,
+    positive: str | None = None,
+    weights: str | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Scores a model on the labelled subjects of `data`, and refuses any that it was trained on.
+
+    The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. With `same_cohort`, a known
+    identifier is enough to refuse a subject. `options` are fields of `Scoring` and `Reading`.
+    """
+    check_free(out)
+    scoring_options, reading = split_options(options, Scoring, Reading)
+    scoring = Scoring(**scoring_options)
+    model = open_model(model, weights)
+    positive = model.positive if positive is None else match_class(str(positive), model.classes)
+    scorer = Scorer(model.classes, positive, refitted=False, prevalence=scoring.prevalence)
+    cohort = read_for_model(model, data, reading)
+    labels = label_cases(cohort, model.classes)
+    cases = labels.labelled(np.arange(len(cohort.cases)))
+    if not len(cases):
+        raise InputError(
+            "The data has no labels. For a table, name their column with --label. For scans, "
+            "lay the folders out as <label>/<subject>/<modality>. Or use predict."
+        )
+    examples = model.encoder(cohort)
+    check_unseen(model.fingerprints, cohort, examples, same_cohort)
+    diagnoses = diagnose(model, cohort, examples, cases)
+    table = diagnoses.table.set_axis(cases)
+    baselines = fixed_baselines(model, cohort, examples, labels, cases) if scoring.baselines else {}
+    test = None
+    if scoring.permutations:
+        test = permute(scorer, labels, table, scoring.permutations, model.settings.seed)
+    metrics = summarise(scorer, cohort, table, {"kind": "fixed_model"}, baselines, test)
+    if out is not None:
+        _write(out, scorer, table, metrics, model, diagnoses)
+    return Evaluation(table.reset_index(drop=True), metrics)
+
+
+def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> Evaluation:
+    """Predicts each labelled subject of `data` with models that were trained and calibrated without them.
+
+    The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. `options` are fields of
+    `Folding`, `Scoring`, `Reading` and `Settings`.
+    """
+    check_free(out)
+    folding_options, scoring_options, *others = split_options(options, Folding, Scoring, Reading, Settings)
+    folding, scoring = Folding(**folding_options), Scoring(**scoring_options)
+    if folding.by_site and "folds" in folding_options:
+        raise InputError("With --by_site each site is a fold. Leave --folds out.")
+    study = open_study(data, others[0] | others[1])
+    scorer = Scorer(study.labels.classes, study.positive, refitted=True, prevalence=scoring.prevalence)
+    repeats = make_splits(study, folding)
+    folds = run_folds(study, repeats)
+    first = next(folds)
+    table = join_folds([first.table, *(fold.table for fold in folds)])
+    baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
+    test = None
+    if scoring.permutations:
+        test = permute_and_refit(scorer, study, folding, table, scoring.permutations)
+    design = {
+        "kind": "leave_one_site_out" if folding.by_site else "cross_validation",
+        "folds": len(repeats[0]),
+        "repeats": len(repeats),
+        "seed": study.settings.seed,
+    }
+    metrics = summarise(scorer, study.cohort, table, design, baselines, test)
+    if out is not None:
+        _write(out, scorer, table, metrics, first.model, first.diagnoses)
+    return Evaluation(table.reset_index(drop=True), metrics)
+
+
+def _write(
+    out: PathLike,
+    scorer: Scorer,
+    table: pd.DataFrame,
+    metrics: dict[str, Any],
+    model: Model,
+    diagnoses: Diagnoses,
+) -> None:
+    with staged(out) as folder:
+        folder.mkdir()
+        write_csv(table, folder / "predictions.csv")
+        (folder / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), encoding="utf-8")

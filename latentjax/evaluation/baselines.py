@@ -1,0 +1,166 @@
+"""Simpler methods, whose predictions come in tables that pair with the network's."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from latentjax import runtime
+from latentjax.data.cohort import Case, Cohort
+from latentjax.data.examples import Examples, case_weights
+from latentjax.data.splits import Labels, Split
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.study import Study
+from latentjax.evaluation.cross_validation import Repeats, join_folds
+from latentjax.models.autoencoders import SCORES
+from latentjax.training.inference import run_network
+
+
+def conventional_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
+    """Out-of-fold predictions of `logistic_regression` and `random_forest` on the network's features."""
+    features = np.hstack(list(case_features(study.examples).values()))
+    return {
+        "logistic_regression": _refit(study, repeats, features),
+        "random_forest": _refit(study, repeats, features, forest=True),
+    }
+
+
+def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
+    """Every baseline that the cohort allows, out of fold. All but the forest are logistic regressions."""
+    cases = study.cohort.cases
+    tested = np.sort(np.concatenate([split.test for split in repeats[0]]))
+    once = _majority(study.cohort, study.labels, tested)
+    majority = pd.concat([once.assign(repeat=at + 1) for at in range(len(repeats))])
+    baselines = {"majority": majority, **conventional_baselines(study, repeats)}
+    features = {"age_and_sex": _demographics(cases), "acquisition": _acquisition(cases)}
+    if len(study.examples.banks) > 1:
+        features |= {f"only_{name}": each for name, each in case_features(study.examples).items()}
+    features["binding_ratio"] = _binding_ratios(cases)[:, None]
+    for name, each in features.items():
+        # Scored only on those who have the input, as a guess for the others would flatter the network.
+        known = ~np.isnan(each).all(axis=1)
+        if known[tested].any():
+            alike = (each[known] == each[known][0]).all()
+            table = majority if alike else _refit(study, repeats, each)
+            baselines[name] = table[known[table.index]]
+    return baselines
+
+
+def fixed_baselines(
+    model: Model, cohort: Cohort, examples: Examples, labels: Labels, cases: np.ndarray
+) -> dict[str, pd.DataFrame]:
+    """Those that need no training: the majority, the model on each input alone, and the binding ratio."""
+    baselines = {"majority": _majority(cohort, labels, cases)}
+    for name in examples.banks if len(examples.banks) > 1 else ():
+        if len(having := cases[~np.isnan(_pooled(examples, name)[cases]).all(axis=1)]):
+            logits = run_network(model.network, _alone(examples, name), examples.rows(having)).logits
+            probabilities = model.calibration.probabilities(examples.pool(logits, having))
+            baselines[f"only_{name}"] = _table(cohort, labels, having, probabilities)
+    ratios = _binding_ratios([cohort.cases[at] for at in cases])
+    if len(labels.classes) == 2 and (known := ~np.isnan(ratios)).any():
+        # No threshold is fitted, so only the order counts: low binding points to disease.
+        baselines["binding_ratio"] = _cases(cohort, labels, cases[known]).assign(score=-ratios[known])
+    return baselines
+
+
+def case_features(examples: Examples) -> dict[str, np.ndarray]:
+    """For each input, `[cases, features]`: the mean over a case's images or rows, or NaN without any."""
+    return {name: _pooled(examples, name) for name in examples.banks}
+
+
+def _pooled(examples: Examples, name: str) -> np.ndarray:
+    bank = examples.banks[name]
+    pooled = []
+    for index in np.split(examples.index[name], np.flatnonzero(np.diff(examples.case)) + 1):
+        items = bank[np.unique(index[index >= 0])]
+        with np.errstate(invalid="ignore"):
+            pooled.append(np.nansum(items, axis=0) / (~np.isnan(items)).sum(axis=0, dtype=np.float32))
+    return np.stack(pooled)
+
+
+def _refit(study: Study, repeats: Repeats, features: np.ndarray, forest: bool = False) -> pd.DataFrame:
+    from latentjax.evaluation import learners  # scikit-learn is slow to import, and `evaluate` fits nothing.
+
+    labels, learner = study.labels, learners.random_forest if forest else learners.logistic_regression
+
+    def run(job: tuple[int, int, Split]) -> pd.DataFrame:
+        repeat, fold, (train, test) = job
+        seed = (study.settings.seed, repeat, fold)
+        probabilities = learner(features, labels, Split(labels.labelled(train), test), seed)
+        return _table(study.cohort, labels, test, probabilities).assign(fold=fold + 1, repeat=repeat + 1)
+
+    jobs = [
+        (repeat, fold, split) for repeat, splits in enumerate(repeats) for fold, split in enumerate(splits)
+    ]
+    with threadpool_limits(1):
+        return join_folds(list(runtime.ahead(run, jobs, min(runtime.cores(), 8))))
+
+
+def _alone(examples: Examples, name: str) -> Examples:
+    """The examples as if every other input were missing."""
+    banks, index = dict(examples.banks), dict(examples.index)
+    for other in set(banks) - {name}:
+        if other == SCORES:
+            banks[other] = np.full_like(banks[other], np.nan)
+        else:
+            index[other] = np.full_like(index[other], -1)
+    return dataclasses.replace(examples, banks=banks, index=index)
+
+
+def _cases(cohort: Cohort, labels: Labels, cases: np.ndarray) -> pd.DataFrame:
+    columns = {
+        "subject": labels.subjects[cases],
+        "visit": [cohort.cases[at].visit for at in cases],
+        "label": np.array(labels.classes)[labels.codes[cases]],
+    }
+    return pd.DataFrame(columns, index=cases).dropna(axis=1, how="all")
+
+
+def _table(cohort: Cohort, labels: Labels, cases: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+    return _cases(cohort, labels, cases).assign(
+        predicted=np.array(labels.classes)[probabilities.argmax(axis=1)],
+        **{f"p_{name}": probabilities[:, at] for at, name in enumerate(labels.classes)},
+    )
+
+
+def _majority(cohort: Cohort, labels: Labels, cases: np.ndarray) -> pd.DataFrame:
+    """The best constant answer for `cases`. Each training fold's own majority can do worse than chance."""
+    shares = np.bincount(labels.codes[cases], case_weights(labels.subjects[cases]), len(labels.classes))
+    return _table(cohort, labels, cases, np.tile(shares / shares.sum(), (len(cases), 1)))
+
+
+def _demographics(cases: Sequence[Case]) -> np.ndarray:
+    sexes = pd.Series([case.sex for case in cases], dtype=object)
+    coded = pd.get_dummies(sexes, dtype=float).mask(sexes.isna(), axis=0)
+    features = np.column_stack([np.array([case.age for case in cases], float), coded])
+    return features[:, ~np.isnan(features).all(axis=0)]
+
+
+def _acquisition(cases: Sequence[Case]) -> np.ndarray:
+    """For each modality: whether there is one, its sizes, its count of slices and the words of its names."""
+    details = []
+    for case in cases:
+        detail: dict[tuple, float] = {}
+        for modality, scans in case.scans.items():
+            detail[modality, "series"] = len(scans)
+            detail[modality, "slices"] = sum(series.slices for series in scans)
+            detail[modality, "pixels"] = float(np.mean([np.log(np.prod(series.size)) for series in scans]))
+            for series in scans:
+                marks = [series.size, series.name, *re.findall(r"[^\W_]+", series.name.casefold())]
+                detail |= {(modality, "mark", mark): 1 for mark in marks}
+        details.append(detail)
+    counts = pd.Series([key for detail in details for key in detail], dtype=object).value_counts(sort=False)
+    # What only one case has can never be both learnt and tested.
+    shared = [key for key, count in counts.items() if count > 1]
+    return np.array([[detail.get(key, 0) for key in shared] for detail in details], float)
+
+
+def _binding_ratios(cases: Sequence[Case]) -> np.ndarray:
+    def mean_ratio(case: Case) -> float:
+        ratios = [one.binding_ratio() for scans in case.scans.values() for one in scans if one.binding_ratio]
+        return float(np.mean(ratios)) if ratios else np.nan
+
+    return np.array(list(runtime.ahead(mean_ratio, cases, min(runtime.cores(), 8))))

@@ -1,0 +1,118 @@
+"""Figures with intervals for any table of predictions.
+
+A table has a row for each case and repeat, with the columns `subject` and `label`, and `visit` and `repeat`
+where there are several. Its answers are `p_<class>` for each class, or `predicted`, or both. With neither, a
+`score` that rises with the positive class gives an AUC alone.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from latentjax.errors import InputError
+from latentjax.evaluation.estimates import Answers, Estimate, against_rest, auc, estimate_all
+from latentjax.evaluation.intervals import REFITTING, Figure, difference, interval, predictive_value
+
+# None stands for a figure that these subjects leave undefined, such as sensitivity where nobody is ill.
+Figures = dict[str, Figure | None]
+COMPARED = ("auc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "brier")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores tables of predictions.
+
+    Attributes:
+        positive: The class that sensitivity, predictive values and calibration are about.
+        refitted: True for out-of-fold predictions, whose intervals must allow for the refitting.
+        prevalence: Of `positive`, at which predictive values are also given.
+    """
+
+    classes: tuple[str, ...]
+    positive: str | None = None
+    refitted: bool = True
+    prevalence: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.prevalence is not None and self.positive is None:
+            raise InputError(
+                f"--prevalence is that of one class. Name it with --positive: {', '.join(self.classes)}."
+            )
+
+    def figures(self, table: pd.DataFrame) -> Figures:
+        """Each metric over all subjects and repeats, with its interval."""
+        found = self._intervals(self._estimates(table))
+        if self.prevalence is not None and "sensitivity" in found:
+            hits, rejections, share = found["sensitivity"], found["specificity"], self.prevalence
+            found["ppv_at_prevalence"] = hits and rejections and predictive_value(hits, rejections, share)
+            found["npv_at_prevalence"] = hits and rejections and predictive_value(rejections, hits, 1 - share)
+        return found
+
+    def figures_by_class(self, table: pd.DataFrame) -> dict[str, Figures]:
+        """Each class against the rest."""
+        answers, found = self.answers(table), {}
+        for code, name in enumerate(self.classes):
+            estimates = against_rest(answers, code)
+            if answers.probabilities is not None:
+                estimates["auc"] = auc(answers, answers.probabilities[..., code], answers.truth == code)
+            found[name] = self._intervals(estimates)
+        return found
+
+    def paired_difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Figures:
+        """`first - second`, on the cases that both have."""
+        keys = [name for name in ("subject", "visit") if name in first and name in second]
+        ours, theirs = (pd.MultiIndex.from_frame(table[keys]) for table in (first, second))
+        if not ours.isin(theirs).any():
+            raise ValueError("The two tables have no subject in common.")
+        one, other = self._estimates(first[ours.isin(theirs)]), self._estimates(second[theirs.isin(ours)])
+        pairs = {name: (one[name], other[name]) for name in COMPARED if name in one and name in other}
+        return {name: a and b and difference(a, b, self.inflation) for name, (a, b) in pairs.items()}
+
+    def interval(self, estimate: Estimate | None) -> Figure | None:
+        return estimate and interval(estimate, self.inflation)
+
+    @property
+    def inflation(self) -> float:
+        return REFITTING if self.refitted else 1.0
+
+    def answers(self, table: pd.DataFrame) -> Answers:
+        table = in_order(table)
+        repeats = table["repeat"].nunique() if "repeat" in table else 1
+        subject, truth = pd.factorize(table["subject"])[0], self._codes(table["label"])
+        first = slice(len(table) // repeats)
+        if not all(np.array_equal(np.tile(column[first], repeats), column) for column in (subject, truth)):
+            raise ValueError("Every repeat must hold the same cases.")
+        columns, probabilities = [f"p_{name}" for name in self.classes], None
+        if set(columns) <= set(table.columns):
+            probabilities = table[columns].to_numpy(np.float64).reshape(repeats, -1, len(columns))
+            if not np.isfinite(probabilities).all():
+                raise ValueError("A probability is missing or infinite.")
+        if "predicted" in table or probabilities is None:
+            predicted = self._codes(table["predicted"]).reshape(repeats, -1)
+        else:
+            predicted = probabilities.argmax(axis=-1)
+        return Answers(truth[first], subject[first], predicted, probabilities)
+
+    def _codes(self, labels: pd.Series) -> np.ndarray:
+        codes = pd.Index(self.classes).get_indexer(labels.astype(str))
+        if (codes < 0).any():
+            raise ValueError(f"'{labels[codes < 0].iloc[0]}' is not one of the classes {self.classes}.")
+        return codes
+
+    def _estimates(self, table: pd.DataFrame) -> dict[str, Estimate | None]:
+        positive = None if self.positive is None else self.classes.index(self.positive)
+        if "score" in table and "predicted" not in table and f"p_{self.classes[0]}" not in table:
+            answers = self.answers(table.assign(predicted=table["label"]))
+            scores = in_order(table)["score"].to_numpy().reshape(answers.predicted.shape)
+            return {"auc": auc(answers, scores, answers.truth == positive)}
+        return estimate_all(self.answers(table), len(self.classes), positive)
+
+    def _intervals(self, estimates: Mapping[str, Estimate | None]) -> Figures:
+        return {name: self.interval(estimate) for name, estimate in estimates.items()}
+
+
+def in_order(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows in the order of `Answers`: repeat after repeat, each with its cases in one order."""
+    return table.sort_values([name for name in ("repeat", "subject", "visit", "label") if name in table])

@@ -1,0 +1,158 @@
+"""The content of `metrics.json`. docs/evaluation.md describes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentjax.data.cohort import Cohort
+from latentjax.evaluation.metrics import Scorer, in_order
+from latentjax.evaluation.wording import TARGETS, cautions
+
+CALIBRATION_BINS = 5
+REFERRED_SHARES = np.linspace(0, 0.5, 11)
+
+
+def summarise(
+    scorer: Scorer,
+    cohort: Cohort,
+    table: pd.DataFrame,
+    design: dict[str, Any],
+    baselines: Mapping[str, pd.DataFrame],
+    permutation_test: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """`table` holds the predictions for labelled cases, indexed by their positions in `cohort`."""
+    methods = _methods(scorer, table)
+    summary = {
+        "synthetic": "synthetic" in table,
+        "design": design,
+        "intervals": f"Each 95% interval is for {TARGETS[scorer.refitted]}.",
+        "classes": list(scorer.classes),
+        "positive": scorer.positive,
+        "prevalence": scorer.prevalence,
+        "subjects": _counts(scorer, cohort, table),
+        **{name: scorer.figures(answers) for name, answers in methods.items()},
+        "by_class": scorer.figures_by_class(table),
+        "confusion": {name: _confusion(scorer, answers) for name, answers in methods.items()},
+        "calibration": {"state": table["calibration"].iloc[0], "curve": _calibration_curve(scorer, table)},
+        "referral": _referral(scorer, table),
+        "subgroups": _subgroups(scorer, cohort, table),
+        "baselines": {
+            name: {
+                "subjects": baseline["subject"].nunique(),
+                "figures": scorer.figures(baseline),
+                "difference": scorer.paired_difference(table, baseline),
+            }
+            for name, baseline in baselines.items()
+        },
+        "permutation_test": permutation_test,
+    }
+    return {"cautions": cautions(summary, cohort.identified), **summary}
+
+
+def _methods(scorer: Scorer, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A table for each way in which the model gives an answer."""
+    cases = table.filter(["subject", "visit", "label", "repeat"])
+    methods = {"network": table, "prototype": cases.assign(predicted=table["prototype_label"])}
+    if "vote" in table:
+        methods["vote"] = cases.assign(predicted=table["vote"])
+        methods["single"] = cases.assign(**{f"p_{name}": table[f"single_{name}"] for name in scorer.classes})
+    return methods
+
+
+def _counts(scorer: Scorer, cohort: Cohort, table: pd.DataFrame) -> dict[str, Any]:
+    cases = [cohort.cases[at] for at in table.index.unique()]
+    scored, read = set(table["subject"]), set(cohort.subjects)
+    people = pd.DataFrame(
+        [(case.subject, case.label, case.age, case.sex) for case in cases],
+        columns=["subject", "label", "age", "sex"],
+    ).astype({"age": float})
+    by_class = {}
+    for name in scorer.classes:
+        members = people[people["label"] == name].groupby("subject").first()
+        ages = members["age"].dropna()
+        by_class[name] = {
+            "subjects": len(members),
+            "age_quartiles": ages.quantile([0.25, 0.5, 0.75]).tolist() if len(ages) else None,
+            "sex": members["sex"].value_counts().sort_index().to_dict(),
+        }
+    return {
+        "evaluated": len(scored),
+        "cases": len(cases),
+        "by_class": by_class,
+        "with_missing_input": table.loc[table["missing"] != "", "subject"].nunique(),
+        "left_out": {
+            "unlabelled": len(read - scored),
+            "unreadable": len({item.subject for item in cohort.left_out if item.subject} - read),
+        },
+    }
+
+
+def _confusion(scorer: Scorer, table: pd.DataFrame) -> list[list[float]]:
+    """Subjects by true class (rows) and predicted class, as a mean over repeats."""
+    answers = scorer.answers(table)
+    counts = np.zeros((len(scorer.classes),) * 2)
+    for predicted in answers.predicted:
+        np.add.at(counts, (answers.truth, predicted), answers.weights)
+    return (counts / len(answers.predicted)).tolist()
+
+
+def _calibration_curve(scorer: Scorer, table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Of the positive class, or without one, of each case's likeliest class. Bins hold equal numbers."""
+    answers = scorer.answers(table)
+    assert answers.probabilities is not None
+    if scorer.positive is None:
+        stated, happened = answers.probabilities.max(axis=-1), answers.right
+    else:
+        code = scorer.classes.index(scorer.positive)
+        stated, happened = answers.probabilities[..., code], answers.truth == code
+    count = int(np.clip(answers.weights.sum() // 10, 2, CALIBRATION_BINS))
+    bins = np.digitize(stated, np.quantile(stated, np.arange(1, count) / count))
+    curve = []
+    for at in range(count):
+        if mean := answers.mean(stated, bins == at):
+            observed = scorer.interval(answers.mean(happened, bins == at))
+            curve.append({"predicted": mean.value, "observed": observed, "subjects": mean.size})
+    return curve
+
+
+def _referral(scorer: Scorer, table: pd.DataFrame) -> dict[str, Any]:
+    """The model's own referrals, and a curve of what referring the least certain subjects would give."""
+    answers, ordered = scorer.answers(table), in_order(table)
+    assert answers.probabilities is not None
+    right, shape = answers.right, answers.predicted.shape
+    referred = ordered["refer"].to_numpy(bool).reshape(shape)
+    reasons = ordered["refer_reason"].str.get_dummies("; ")
+    doubt = np.sort(answers.probabilities, axis=-1)[..., -2]
+    weights = np.broadcast_to(answers.weights, shape)
+    curve = []
+    for limit in np.unique(np.quantile(doubt, 1 - REFERRED_SHARES, weights=weights, method="inverted_cdf")):
+        accuracy = scorer.interval(answers.mean(right, doubt <= limit))
+        curve.append({"referred": float(np.average(doubt > limit, weights=weights)), "accuracy": accuracy})
+    return {
+        "referred": scorer.interval(answers.mean(referred)),
+        "accuracy_of_rest": scorer.interval(answers.mean(right, ~referred)),
+        "accuracy_of_referred": scorer.interval(answers.mean(right, referred)),
+        "errors_referred": scorer.interval(answers.mean(referred, ~right)),
+        "wrong_and_not_referred": scorer.interval(answers.mean(~right & ~referred)),
+        "reasons": {
+            reason: float(np.average(applies, weights=weights.ravel())) for reason, applies in reasons.items()
+        },
+        "curve": curve[::-1],
+    }
+
+
+def _subgroups(scorer: Scorer, cohort: Cohort, table: pd.DataFrame) -> dict[str, Any]:
+    subgroups = {}
+    for kind in ("sex", "site"):
+        values = np.array([getattr(case, kind) or "unknown" for case in cohort.cases])[table.index]
+        if len(set(values)) > 1:
+            subgroups[kind] = {
+                str(value): {
+                    "subjects": group["subject"].nunique(),
+                    **{name: scorer.figures(answers) for name, answers in _methods(scorer, group).items()},
+                }
+                for value, group in table.groupby(values)
+            }
+    return subgroups

@@ -1,0 +1,130 @@
+"""An evaluation in words, the same in the terminal and in the report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from latentjax.evaluation.intervals import Figure
+
+METHODS = {
+    "network": "Network",
+    "prototype": "Nearest prototype",
+    "vote": "Vote of the ensemble",
+    "single": "Best single member",
+}
+BASELINES = {
+    "majority": "Majority class",
+    "logistic_regression": "Logistic regression",
+    "random_forest": "Random forest",
+    "age_and_sex": "Age and sex alone",
+    "acquisition": "Acquisition details alone",
+    "binding_ratio": "Striatal binding ratio",
+}
+METRICS = {
+    "auc": "AUC",
+    "positive_auc": "AUC of {positive} against the rest",
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+    "ppv_at_prevalence": "Positive predictive value at {prevalence} prevalence",
+    "npv_at_prevalence": "Negative predictive value at {prevalence} prevalence",
+    "brier": "Brier score",
+    "calibration_slope": "Calibration slope",
+    "calibration_bias": "Predicted minus observed share",
+    "overconfidence": "Confidence minus accuracy",
+}
+TARGETS = {
+    True: "how well the models fitted in these folds do, on average, on new subjects from the same "
+    "population and sites. It allows for the refitting, and repeats never count as extra subjects",
+    False: "how well this model does on new subjects from the population that these were drawn from",
+}
+DESIGNS = {
+    "cross_validation": "{folds}-fold cross-validation by subject",
+    "leave_one_site_out": "leave-one-site-out validation over {folds} sites",
+    "fixed_model": "a test of a fixed model on subjects that it was not trained on",
+}
+
+
+def baseline_name(name: str) -> str:
+    return BASELINES.get(name) or f"Only {name.removeprefix('only_')}"
+
+
+def metric_names(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """Those that this evaluation has, in the order in which they are shown."""
+    prevalence = f"{100 * (metrics['prevalence'] or 0):g}%"
+    return {
+        name: text.format(positive=metrics["positive"], prevalence=prevalence)
+        for name, text in METRICS.items()
+        if name in metrics["network"]
+    }
+
+
+def design_name(design: Mapping[str, Any]) -> str:
+    repeats = design.get("repeats", 1)
+    return DESIGNS[design["kind"]].format(**design) + (f", repeated {repeats} times" if repeats > 1 else "")
+
+
+def show(figure: Figure | None, form: str = "z.2f") -> str:
+    if figure is None:
+        return "undefined"
+    return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"
+
+
+def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
+    """What a reader must know before quoting the figures."""
+    subjects, found = metrics["subjects"], []
+    shortcuts = {
+        "acquisition": "Image sizes and series names alone predict the label (AUC {}), so the network may be "
+        "reading the scanner and not the brain.",
+        "age_and_sex": "Age and sex alone predict the label (AUC {}), so the classes differ in them.",
+    }
+    for name, text in shortcuts.items():
+        if name in metrics["baselines"] and (auc := metrics["baselines"][name]["figures"]["auc"]):
+            found += [text.format(f"{auc['value']:.2f}")] * (auc["low"] > 0.5)
+    if absent := [name for name, counts in subjects["by_class"].items() if not counts["subjects"]]:
+        found.append(f"No subject has the label {' or '.join(absent)}, so some figures are undefined.")
+    elif metrics["design"]["kind"] == "leave_one_site_out":
+        sites = metrics["subgroups"]["site"]
+        if partial := [site for site, group in sites.items() if group["network"]["auc"] is None]:
+            found.append(
+                f"Not every class is present at {', '.join(partial)}. Such a site has no AUC of its own, and "
+                "the overall figures partly compare sites."
+            )
+    if metrics["calibration"]["state"] == "stale":
+        found.append("The network has changed since its probabilities and referral thresholds were fitted.")
+    if metrics["calibration"]["state"] == "none":
+        found.append("There was no inner loop, so probabilities are not calibrated and few are referred.")
+    if not identified:
+        found.append("Each row was taken to be a different person. If anyone has several, use --subject.")
+    for why, count in subjects["left_out"].items():
+        found += [f"{count} {why} subject{'s were' if count > 1 else ' was'} left out."] * bool(count)
+    return found
+
+
+def as_text(metrics: Mapping[str, Any]) -> str:
+    """The main figures, for a terminal."""
+    lines = [f"{metrics['subjects']['evaluated']} subjects; {design_name(metrics['design'])}. 95% intervals."]
+    rows = [["", "AUC", "Balanced accuracy", "AUC, network minus this" if metrics["baselines"] else ""]]
+    compared = [(text, metrics[name], {}) for name, text in METHODS.items() if name in metrics] + [
+        (baseline_name(name), one["figures"], one["difference"]) for name, one in metrics["baselines"].items()
+    ]
+    for text, figures, gaps in compared:
+        cells = [show(figures[name]) if name in figures else "" for name in ("auc", "balanced_accuracy")]
+        rows.append([text, *cells, show(gaps["auc"], "+z.2f") if gaps else ""])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
+    for name, text in metric_names(metrics).items():
+        if name in ("sensitivity", "specificity") or name.endswith("prevalence"):
+            lines.append(f"{text} for {metrics['positive']}: {show(metrics['network'][name])}")
+    referral = metrics["referral"]
+    lines.append(
+        f"Referred: {referral['referred']['value']:.0%}. "
+        f"Accuracy of the rest: {show(referral['accuracy_of_rest'])}"
+    )
+    if test := metrics["permutation_test"]:
+        lines.append(
+            f"Permutation test of the AUC: p = {test['p_value']:.3g} ({test['permutations']} shuffles)"
+        )
+    return "\n".join([*lines, *(f"Note: {text}" for text in metrics["cautions"])])
