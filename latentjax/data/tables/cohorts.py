@@ -21,7 +21,7 @@ from latentjax.data.tables.table import Table, listed
 from latentjax.errors import InputError
 from latentjax.reading import Reading
 
-_DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",)}
+DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",)}
 _NEVER_FEATURES = ("label", "subject", "visit", "site")
 
 
@@ -48,9 +48,11 @@ def read_table(
     reserved = {roles.get(role) for role in _NEVER_FEATURES} | {synthetic, *map(table.find, reading.images)}
     free = [column for column in table.cells if column not in reserved and column not in ignored]
 
-    if "subject" not in roles and (new or "label" in roles):
-        known = {*categorical, *map(table.find, columns or ())}
-        refuse_repeated_people(table, [column for column in free if column not in known], facts["label"])
+    # --subject may name a recording, which leaks as a split by row does.
+    if facts["subject"].is_unique and (new or "label" in roles):
+        known = {*ignored, *categorical, *map(table.find, columns or ())}
+        suspects = [column for column in (*free, roles.get("subject")) if column and column not in known]
+        refuse_repeated_people(table, suspects, facts["label"])
     if columns is not None:
         features, left_out = stored_features(table, columns, roles.get("sex")), list[LeftOut]()
     else:
@@ -113,14 +115,10 @@ def read_subjects(table: Table, column: str | None) -> pd.Series:
 def _find_roles(table: Table, reading: Reading, new: bool) -> dict[str, str]:
     """The column of each role that the table fills."""
     roles: dict[str, str] = {}
-    for role in (*_NEVER_FEATURES, *_DEFAULT_NAMES):
+    for role in (*_NEVER_FEATURES, *DEFAULT_NAMES):
         name = getattr(reading, role)
-        if name and (new or role == "subject"):
-            column: str | None = table.require(name, f"for --{role}")
-        else:
-            column = next(
-                filter(None, map(table.find, [name] if name else _DEFAULT_NAMES.get(role, ()))), None
-            )
+        may_be_absent = name and not new and role != "subject"
+        column = table.find(name) if may_be_absent else table.role(role, name, DEFAULT_NAMES.get(role, ()))
         if column:
             roles[role] = column
     if "label" in roles and roles["label"] == roles.get("subject"):
@@ -154,7 +152,7 @@ def _read_facts(table: Table, roles: Mapping[str, str]) -> pd.DataFrame:
         facts["sex"] = categories(table, roles["sex"], is_sex=True)
     if "age" in roles:
         facts["age"] = table.numbers(roles["age"], strict=False)
-    return pd.DataFrame(facts).reindex(columns=[*_NEVER_FEATURES, *_DEFAULT_NAMES])
+    return pd.DataFrame(facts).reindex(columns=[*_NEVER_FEATURES, *DEFAULT_NAMES])
 
 
 def _read_labels(table: Table, column: str) -> pd.Series:
@@ -163,7 +161,7 @@ def _read_labels(table: Table, column: str) -> pd.Series:
     unclear = respell(labels, fold_name).isin(doubtful)
     if unclear.any():
         raise InputError(
-            f"{table.place(column, unclear)} could be a class or a missing label. If these rows have no label, "
+            f"{table.place(column, unclear)} could be a class or a missing label. If these rows have none, "
             f"pass --missing={labels[unclear].iloc[0]!r}. If it is a class, give it another name."
         )
     return labels
@@ -230,8 +228,8 @@ def _read_scans(
             path = folder / text.replace("\\", "/")
             if not path.exists():
                 raise InputError(
-                    f"{table.place(column, cells == text)} does not exist. Paths start from {folder.resolve()}. "
-                    "Leave the cell empty where there is no scan."
+                    f"{table.place(column, cells == text)} does not exist. Paths start from "
+                    f"{folder.resolve()}. Leave the cell empty where there is no scan."
                 )
             series, skipped = read_series(path, modality, reading)
             left_out += skipped

@@ -33,11 +33,12 @@ _DATE = re.compile(
     rf"|\d\d?[-. ]*{_MONTH}[-. ]*\d+|{_MONTH}\.? \d\d?,? \d+)([ T]\d.*)?",
     re.IGNORECASE,
 )
+_SERIAL_DAYS = (36526, 49310)  # 2000 to 2035, as a spreadsheet counts days.
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w-]*|\d+[-_]\d{2,}")
 
 
 def why_identifying(name: str, values: pd.Series, people: pd.Series) -> str | None:
-    """Why a column must never be a feature. `values` are numbers or folded text, and `people` own the rows."""
+    """Why a column must never be a feature. `values` are numbers or folded text; `people` own the rows."""
     if _names_person(name, values) or _PERSONAL_NAME.fullmatch("".join(_words(name))):
         return "an identifier"
     if _is_text(values):
@@ -69,7 +70,7 @@ def why_suspect(name: str, values: pd.Series, texts: pd.Series, people: pd.Serie
         return "dates or personal details"
     if not _are_whole(values):
         return None
-    if _are_dates(texts):
+    if _are_dates(texts) or (values.nunique() >= 8 and values.dropna().between(*_SERIAL_DAYS).all()):
         return "dates"
     held = _held(values, people)
     return "a counter or an identifier" if held.is_unique and _are_serial(held.to_numpy()) else None

@@ -14,13 +14,14 @@ _SEXES = dict.fromkeys(("female", "woman", "w"), "F") | dict.fromkeys(("male", "
 def fold_label(text: str) -> str:
     """A key that is equal for spellings of one label: `PD`, `pd` and `PD `, or `1` and `1.0`."""
     key = fold_name(text).replace("\N{MINUS SIGN}", "-")
+    key = key.rstrip(".") or key
     if _NUMERIC_LABEL.fullmatch(key):
         return format(Decimal(key.replace(",", ".")).normalize() + 0, "f")
     return key
 
 
 def fold_sex(text: str) -> str:
-    """`F` or `M` for the usual words. Numeric codes stay as they are, since studies number the sexes freely."""
+    """`F` or `M` for the usual words. Numeric codes stay, since studies number the sexes freely."""
     key = fold_label(text)
     return _SEXES.get(key, key.upper())
 

@@ -1,5 +1,6 @@
 """SPSS, Stata and SAS files."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pyreadstat
@@ -9,7 +10,11 @@ from latentjax.data.tables.spelling import cell_text
 from latentjax.data.tables.table import Sheet, frame_text
 from latentjax.errors import InputError
 
-_READERS = {".sav": pyreadstat.read_sav, ".dta": pyreadstat.read_dta, ".xpt": pyreadstat.read_xport}
+_READERS: dict[str, Callable] = {
+    ".sav": pyreadstat.read_sav,
+    ".dta": pyreadstat.read_dta,
+    ".xpt": pyreadstat.read_xport,
+}
 _XPT_RECORD = 80
 
 

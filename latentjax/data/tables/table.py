@@ -12,10 +12,11 @@ import pandas as pd
 from latentjax.data.cohort import LeftOut
 from latentjax.data.tables.labels import fold_label
 from latentjax.data.tables.numbers import OTHER_MARK, marks_shown, parse, reads_two_ways, to_number
-from latentjax.data.tables.spelling import NO_NUMBER, cell_text, fold_name
+from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, cell_text, fold_name, respell
 from latentjax.errors import InputError
 from latentjax.reading import Reading
 
+_ANSWERS = dict.fromkeys(("1", "y", "yes", "true"), 1) | dict.fromkeys(("0", "n", "no", "false"), 0)
 _USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
 
 
@@ -84,6 +85,12 @@ class Table:
             f"{self.name} has no column {name!r} {purpose}. {hint}Its columns are {listed(self.cells)}."
         )
 
+    def role(self, flag: str, name: str | None, defaults: Iterable[str] = ()) -> str | None:
+        """The column that a flag names or, without the flag, the first of `defaults` that is there."""
+        if name:
+            return self.require(name, f"for --{flag}")
+        return next(filter(None, map(self.find, defaults)), None)
+
     def place(self, column: str, where: pd.Series) -> str:
         """The start of a message about the first cell of `column` at which `where` is true."""
         row = where.idxmax()
@@ -103,12 +110,21 @@ class Table:
             wrong = [text for text, value in values.items() if value is None]
             if wrong := [text for text in wrong if fold_name(text) not in NO_NUMBER]:
                 raise InputError(
-                    f"{self.place(column, cells.isin(wrong))} is not a number. Correct it, or declare it with "
-                    "--missing. For a whole column, use --ignore, or --categorical if it holds categories."
+                    f"{self.place(column, cells.isin(wrong))} is not a number. Correct it, or declare it "
+                    "with --missing. For a whole column, use --ignore, or --categorical for categories."
                 )
-            if not self._reading.missing:
+            if "nothing" not in self._reading.missing:
                 self._refuse_missing_codes(column, numbers)
         return numbers
+
+    def answers(self, column: str) -> pd.Series:
+        """A column of yes and no as 1, 0 and NaN."""
+        keys = respell(self.cells[column], fold_label)
+        answers = keys.map(_ANSWERS).astype("float64")
+        wrong = answers.isna() & keys.notna() & ~keys.isin(map(fold_label, NO_VALUE))
+        if wrong.any():
+            raise InputError(f"{self.place(column, wrong)} is neither yes nor no. Write yes, no, 1 or 0.")
+        return answers
 
     def _name_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
         filled = cells.to_numpy() != ""
@@ -155,9 +171,11 @@ class Table:
         return {text: parse(text, marks[text[-4]] or ".") for text in unclear}
 
     def _decimal_mark(self, written: str, own: set[str]) -> str | None:
-        if own == {written} or (written == "." and self._separator is None):
+        if own == {written}:
             return written
         shown, grouped = self._marks
+        if written == "." and self._separator is None and "," not in grouped:
+            return written
         if stated := self._reading.decimal:
             # A model remembers --decimal, and the next table may be written the other way.
             return None if (own or shown) == {OTHER_MARK[stated]} else stated
@@ -174,11 +192,11 @@ class Table:
             return
         low, high = rest.min(), rest.max()
         for code in np.unique(values[coded]):
-            if max(low - code, code - high) > high - low or code <= -99 < 0 <= low:
+            if code < 0 <= low or abs(code) > 3 * max(-low, high):
                 raise InputError(
-                    f"{self.place(column, numbers == code)} looks like a code for a missing value, since the "
-                    f"others run from {low:g} to {high:g}. Declare every such code, as in --missing={code:g}. "
-                    "If it is a real value, pass --missing=NA."
+                    f"{self.place(column, numbers == code)} looks like a code for a missing value, since "
+                    f"the others run from {low:g} to {high:g}. Declare it with --missing={code:g}. "
+                    "If it is a real value, add the word nothing to --missing, which turns this check off."
                 )
 
 
