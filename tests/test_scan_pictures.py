@@ -11,7 +11,7 @@ from latentjax.data.scans.series import read_series
 from latentjax.errors import InputError
 from latentjax.reading import Reading
 
-NOISE = np.random.default_rng(0).integers(0, 256, (224, 224), np.uint8)
+NOISE = np.random.default_rng(0).integers(-9, 265, (224, 224)).clip(0, 255).astype(np.uint8)
 
 
 def load(path, modality="photo"):

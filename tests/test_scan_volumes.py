@@ -4,11 +4,12 @@ import itertools
 import shutil
 from pathlib import Path
 
+import imagecodecs
 import nibabel
 import numpy as np
 import pydicom
 import pytest
-from pydicom import uid
+from pydicom import encaps, uid
 
 from latentjax.data.scans.series import read_series
 from latentjax.errors import InputError
@@ -106,6 +107,7 @@ def test_the_sagittal_sample_matches_dcm2niix(samples):
     reference = only(samples / "nifti/dicom_mr_series_sagittal_dcm2niix_reference.nii")
     assert (ours.slices, ours.size) == (5, (64, 42))
     np.testing.assert_array_equal(ours.load(), reference.load())
+    assert ours.load().mean() > 20, "the bright marker in one corner must not set the window"
 
 
 @pytest.mark.parametrize(
@@ -150,6 +152,20 @@ def test_lossless_jpeg_and_palettes():
     )
     np.testing.assert_array_equal(lossless, plain)
     assert only(PYDICOM_FILES / "examples_palette.dcm", "photo").load().shape[-1] == 3
+
+
+def test_signed_lossless_jpeg_and_a_damaged_copy(tmp_path):
+    values = VOLUME[0].astype(np.int16) - 200
+    plain = write_dicom(tmp_path / "plain.dcm", values, BitsStored=12, HighBit=11)
+    stream = imagecodecs.jpeg8_encode(values.view(np.uint16) & 0xFFF, lossless=True, bitspersample=12)
+    dataset = pydicom.dcmread(plain)
+    dataset.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
+    for name, frame in (("sound.dcm", stream), ("damaged.dcm", stream[:20] + bytes(20) + stream[40:])):
+        dataset.PixelData = encaps.encapsulate([bytes(frame)])
+        dataset.save_as(tmp_path / name)
+    np.testing.assert_array_equal(only(tmp_path / "sound.dcm", "t1").load(), only(plain, "t1").load())
+    with pytest.raises(InputError, match=r"damaged\.dcm"):
+        only(tmp_path / "damaged.dcm", "t1").load()
 
 
 def test_monochrome1_is_inverted(tmp_path):

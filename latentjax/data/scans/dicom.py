@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, pixel_array
+from pydicom.pixels import apply_color_lut
 
 from latentjax.data.cohort import LeftOut
+from latentjax.data.scans.dicom_codecs import decode
 from latentjax.data.scans.dicom_headers import KIND, Acquisition, Frame, read_frames
 from latentjax.data.scans.files import loose, naming
 from latentjax.data.scans.orientation import oriented
@@ -126,7 +127,7 @@ def _read(slices: tuple[Slice, ...]) -> np.ndarray:
     for path, wanted in by_file.items():
         with naming(Path(path), KIND):
             dataset = pydicom.dcmread(path)
-            frames = _decode(dataset)
+            frames = _frames(dataset)
             # In counts, more is more, however a viewer is told to shade them.
             inverted = dataset.PhotometricInterpretation == "MONOCHROME1" and dataset.get("Modality") not in (
                 "NM",
@@ -142,9 +143,9 @@ def _read(slices: tuple[Slice, ...]) -> np.ndarray:
     return volume
 
 
-def _decode(dataset: pydicom.Dataset) -> np.ndarray:
+def _frames(dataset: pydicom.Dataset) -> np.ndarray:
     """`[frames, rows, columns, channels]`."""
-    values = pixel_array(dataset)
+    values = decode(dataset)
     channels = dataset.SamplesPerPixel
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         values, channels = apply_color_lut(values, dataset)[..., :3], 3

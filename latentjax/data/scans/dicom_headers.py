@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
-from pydicom.pixels import get_decoder
 
+from latentjax.data.scans.dicom_codecs import PLUGINS
 from latentjax.data.scans.files import naming
 from latentjax.data.scans.stack import MASK, SURVEY, check_size
 from latentjax.errors import InputError
@@ -65,20 +65,12 @@ def read_frames(path: Path, wants_ct: bool) -> list[tuple[Acquisition, Frame]]:
         count = int(header.get("NumberOfFrames") or 1)
         check_size(path, count, header.Rows, header.Columns)
         unusable = _unusable(header, wants_ct)
-        if not unusable:
-            _check_decoder(path, header.file_meta.TransferSyntaxUID)
+        syntax = header.file_meta.TransferSyntaxUID
+        if not unusable and syntax not in PLUGINS:
+            raise InputError(
+                f"{path} is stored as {syntax.name}, which is not supported. Export it uncompressed."
+            )
         return [_frame(path, header, index, count, unusable) for index in range(count)]
-
-
-def _check_decoder(path: Path, syntax: pydicom.uid.UID) -> None:
-    try:
-        available = get_decoder(syntax).is_available
-    except NotImplementedError:
-        available = False
-    if not available:
-        raise InputError(
-            f"{path} is compressed as {syntax.name}, which is not supported. Export it uncompressed."
-        )
 
 
 def _image_type(header: pydicom.Dataset) -> list[str]:

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -69,11 +68,14 @@ def _check_distinct(entries: list[Entry]) -> None:
 
 def _one_spelling(cases: list[Case]) -> tuple[Case, ...]:
     """`PD` and `pd` are one label, and likewise one site."""
-    for role in ("label", "site"):
-        stated = pd.Series([getattr(case, role) for case in cases], dtype="str").dropna()
-        spelling: dict[Any, Any] = dict(zip(stated, unify(stated), strict=True))
-        cases = [replace(case, **{role: spelling.get(getattr(case, role))}) for case in cases]
-    return tuple(cases)
+    labels = _spellings([case.label for case in cases])
+    sites = _spellings([case.site for case in cases])
+    return tuple(replace(case, label=labels.get(case.label), site=sites.get(case.site)) for case in cases)
+
+
+def _spellings(texts: list[str | None]) -> dict[str | None, str]:
+    stated = pd.Series(texts, dtype="str").dropna()
+    return dict(zip(stated, unify(stated), strict=True))
 
 
 def _wanted(root: Path, present: set[str], reading: Reading, optional_inputs: bool) -> set[str]:

@@ -39,7 +39,8 @@ def picture_stacks(files: list[Path]) -> Iterator[Stack]:
         for header, paths in runs:
             shape = len(paths), header.rows, header.columns
             check_size(paths[0], *shape)
-            yield Stack(name, paths[0], shape, partial(_read, tuple(paths), header))
+            names = tuple(path.name for path in paths)
+            yield Stack(name, paths[0], shape, partial(_read, paths[0].parent, names, header))
 
 
 def _by_series(files: list[Path]) -> Iterator[tuple[str, list[tuple[int, Path]]]]:
@@ -78,9 +79,9 @@ def _header(path: Path) -> Header:
         return Header(columns, rows, False) if on_its_side else Header(rows, columns, False)
 
 
-def _read(paths: tuple[Path, ...], header: Header) -> np.ndarray:
+def _read(folder: Path, names: tuple[str, ...], header: Header) -> np.ndarray:
     planes = []
-    for path in paths:
+    for path in map(folder.joinpath, names):
         with naming(path, KIND):
             # Decoding alone skips a PNG's checksums.
             with _open(path) as image:

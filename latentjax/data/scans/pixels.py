@@ -6,7 +6,7 @@ from PIL import Image
 from latentjax.data.cohort import IMAGE_SIZE
 from latentjax.data.scans.stack import nearest
 
-CLIPPED_SHARE = 0.001
+CLIPPED_SHARE = 0.005
 # Above float32's error and below the gap between 12-bit levels, so a rescaled copy rounds the same way.
 HALF = 0.5 + 4e-5
 
@@ -25,7 +25,9 @@ def to_eight_bits(values: np.ndarray, keep_peak: bool) -> np.ndarray:
     """
     if values.dtype == np.uint8:
         return values
-    ordered = np.sort(values, axis=None)
+    # NumPy sorts floats several times faster than 16-bit integers, and partitions a blank background slowly.
+    ordered = values.astype(np.promote_types(values.dtype, np.float32)).ravel("K")
+    ordered.sort()
     clipped = int(ordered.size * CLIPPED_SHARE)
     low, high = float(ordered[clipped]), float(ordered[-1 - clipped])
     if keep_peak or high == low:

@@ -29,11 +29,11 @@ def find_striatum(volume: np.ndarray, spacing: tuple[float, float, float], slice
     voxel = np.array(spacing)
     smooth = ndimage.gaussian_filter(volume, SMOOTHING_MM / voxel, output=np.float32)
     rank = min(int(BACKGROUND_MM3 / voxel.prod()), smooth.size // 8) + 1
-    head = smooth > np.partition(smooth, -rank, axis=None)[-rank] / 2
+    head = smooth > np.sort(smooth, axis=None)[-rank] / 2
     core = _core(head, voxel)
     hottest = _striatal_pixels(volume[0].size, voxel)
     deep = np.where(core, smooth, 0).reshape(len(volume), -1)
-    uptake = np.partition(deep, -hottest, axis=1)[:, -hottest:].sum(axis=1, dtype=float)
+    uptake = np.sort(deep, axis=1)[:, -hottest:].sum(axis=1, dtype=float)
     totals = np.convolve(uptake, np.ones(slices), "valid")
     best = np.flatnonzero(totals >= totals.max() - 1e-5 * abs(totals.max()))
     start = int(best[len(best) // 2])
@@ -52,7 +52,7 @@ def binding_ratio(volume: np.ndarray, spacing: tuple[float, float, float], slice
     # Ranked after smoothing, so that noise does not pick the pixels that it has raised.
     deep = np.where(core, ndimage.gaussian_filter(image, SMOOTHING_MM / voxel[1:]), -np.inf)
     hottest = _striatal_pixels(image.size, voxel)
-    striata = core & (deep >= np.partition(deep, -hottest, axis=None)[-hottest])
+    striata = core & (deep >= np.sort(deep, axis=None)[-hottest])
     clear = head & (ndimage.distance_transform_edt(~striata, voxel[1:]) > MARGIN_MM)
     reference = float(np.median(image[clear])) if clear.any() and striata.any() else 0.0
     return float(image[striata].mean()) / reference - 1 if reference > 0 else math.nan
