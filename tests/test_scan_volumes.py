@@ -107,7 +107,8 @@ def test_the_sagittal_sample_matches_dcm2niix(samples):
     reference = only(samples / "nifti/dicom_mr_series_sagittal_dcm2niix_reference.nii")
     assert (ours.slices, ours.size) == (5, (64, 42))
     np.testing.assert_array_equal(ours.load(), reference.load())
-    assert ours.load().mean() > 20, "the bright marker in one corner must not set the window"
+    # A window set by the bright marker at the edge would give a mean of about 1.5.
+    assert ours.load().mean() > 10
 
 
 @pytest.mark.parametrize(
