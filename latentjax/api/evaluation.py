@@ -1,7 +1,10 @@
 """`evaluate` and `cross_validate`."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,13 @@ import pandas as pd
 from latentjax.api.inputs import open_model, open_study, read_for_model
 from latentjax.data.sources import Data
 from latentjax.diagnosis.fingerprints import check_unseen
+from latentjax.diagnosis.fitting import Fitted
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prediction import Diagnoses, diagnose
-from latentjax.diagnosis.study import label_cases, match_class
+from latentjax.diagnosis.prediction import diagnose
+from latentjax.diagnosis.study import Study, label_cases, match_class
 from latentjax.errors import InputError
 from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
-from latentjax.evaluation.cross_validation import join_folds, make_splits, run_folds
+from latentjax.evaluation.cross_validation import Repeats, join_folds, make_splits, run_folds
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.options import Folding, Scoring
 from latentjax.evaluation.permutation import permute, permute_and_refit
@@ -24,6 +28,7 @@ from latentjax.evaluation.wording import as_text
 from latentjax.options import split_options
 from latentjax.outputs import PathLike, check_free, staged, write_csv
 from latentjax.reading import Reading
+from latentjax.report.evaluation_page import Tested, write_report
 from latentjax.settings import Settings
 
 
@@ -77,7 +82,8 @@ def evaluate(
         test = permute(scorer, labels, table, scoring.permutations, model.settings.seed)
     metrics = summarise(scorer, cohort, table, {"kind": "fixed_model"}, baselines, test)
     if out is not None:
-        _write(out, scorer, table, metrics, model, diagnoses)
+        with _results(out, table, metrics) as page:
+            write_report(page, metrics, scorer, table, model, [Tested(model.prototypes.cards, diagnoses)])
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
@@ -95,9 +101,7 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     study = open_study(data, others[0] | others[1])
     scorer = Scorer(study.labels.classes, study.positive, refitted=True, prevalence=scoring.prevalence)
     repeats = make_splits(study, folding)
-    folds = run_folds(study, repeats)
-    first = next(folds)
-    table = join_folds([first.table, *(fold.table for fold in folds)])
+    table, first, tested = _run(study, repeats)
     baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
     test = None
     if scoring.permutations:
@@ -110,19 +114,30 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     }
     metrics = summarise(scorer, study.cohort, table, design, baselines, test)
     if out is not None:
-        _write(out, scorer, table, metrics, first.model, first.diagnoses)
+        training = study.labels.labelled(repeats[0][0].train)
+        trained_on = diagnose(first.model, study.cohort, first.trained.examples, training)
+        with _results(out, table, metrics) as page:
+            write_report(page, metrics, scorer, table, first.model, tested, trained_on)
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
-def _write(
-    out: PathLike,
-    scorer: Scorer,
-    table: pd.DataFrame,
-    metrics: dict[str, Any],
-    model: Model,
-    diagnoses: Diagnoses,
-) -> None:
+def _run(study: Study, repeats: Repeats) -> tuple[pd.DataFrame, Fitted, list[Tested]]:
+    """The predictions, and what the report shows: the first fold's model, and the first repeat's tests."""
+    tables, tested = [], []
+    for at, (fitted, diagnoses, table) in enumerate(run_folds(study, repeats)):
+        tables.append(table)
+        if at == 0:
+            first = fitted
+        if at < len(repeats[0]):
+            tested.append(Tested(fitted.model.prototypes.cards, diagnoses))
+    return join_folds(tables), first, tested
+
+
+@contextmanager
+def _results(out: PathLike, table: pd.DataFrame, metrics: dict[str, Any]) -> Iterator[Path]:
+    """Writes the folder of results whole, and gives the path of its report."""
     with staged(out) as folder:
         folder.mkdir()
         write_csv(table, folder / "predictions.csv")
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), encoding="utf-8")
+        yield folder / "report.html"

@@ -8,8 +8,7 @@ import pandas as pd
 
 from latentjax.data.splits import Split, hold_out, stratified_folds
 from latentjax.diagnosis.fingerprints import check_distinct_scans, name_some
-from latentjax.diagnosis.fitting import fit
-from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import Diagnoses, diagnose
 from latentjax.diagnosis.study import Study, check_training_set
 from latentjax.errors import InputError
@@ -23,7 +22,7 @@ MOST_SITES = 200
 class Fold(NamedTuple):
     """One fold's model and what it made of its test cases. `table` is indexed by their positions."""
 
-    model: Model
+    fitted: Fitted
     diagnoses: Diagnoses
     table: pd.DataFrame
 
@@ -45,7 +44,7 @@ def run_folds(study: Study, repeats: Repeats) -> Iterator[Fold]:
         for fold, (split, fitted) in enumerate(zip(splits, models, strict=True)):
             diagnoses = diagnose(fitted.model, study.cohort, fitted.trained.examples, split.test)
             table = diagnoses.table.set_axis(split.test).assign(fold=fold + 1, repeat=repeat + 1)
-            yield Fold(fitted.model, diagnoses, table)
+            yield Fold(fitted, diagnoses, table)
 
 
 def out_of_fold(study: Study, repeats: Repeats) -> pd.DataFrame:

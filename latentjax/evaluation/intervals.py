@@ -8,8 +8,10 @@ from scipy.special import betaincinv, ndtri
 
 TAIL = 0.025
 # In cross-validation each subject also trains the models that test the others, so errors go together and a
-# figure varies more than its subjects suggest. Its variance is multiplied by this.
-REFITTING = 1.5
+# figure varies more than its subjects suggest. Its variance is multiplied by up to this.
+REFITTING = 1.7
+# Exact intervals on few subjects are wider than they need be, so at this size half the allowance is enough.
+HALF_ALLOWANCE_SIZE = 20
 
 
 class Figure(TypedDict):
@@ -56,16 +58,17 @@ def interval(estimate: Estimate, inflation: float = 1.0) -> Figure:
     if np.isinf(most):
         half = float(-ndtri(TAIL) * np.sqrt(estimate.variance * inflation))
         return Figure(value=estimate.value, low=estimate.value - half, high=estimate.value + half)
-    value, size = (estimate.value - least) / (most - least), estimate.size / inflation
+    value, size = (estimate.value - least) / (most - least), estimate.size
     spread = min(estimate.variance * estimate.size / (most - least) ** 2, value * (1 - value))
+    inflation = 1 + (inflation - 1) * size / (size + HALF_ALLOWANCE_SIZE)
     ends = []
     for limit, level in ((0.0, TAIL), (1.0, 1 - TAIL)):
         if abs(value - limit) < 1e-9:
             ends.append(estimate.value)
             continue
         mean = (size * value + limit) / (size + 1)
-        variance = (size * (spread + (value - mean) ** 2) + (limit - mean) ** 2) / ((size + 1) * (size + 2))
-        total = mean * (1 - mean) / variance - 1
+        scatter = (size * (spread + (value - mean) ** 2) + (limit - mean) ** 2) / (size + 1)
+        total = mean * (1 - mean) / scatter * ((size + 1) / inflation + 1) - 1
         ends.append(least + (most - least) * float(betaincinv(mean * total, (1 - mean) * total, level)))
     return Figure(value=estimate.value, low=min(ends[0], estimate.value), high=max(ends[1], estimate.value))
 
@@ -74,7 +77,7 @@ def difference(first: Estimate, second: Estimate, inflation: float = 1.0) -> Fig
     """`first - second` on the same subjects, with the variances recovered from each one's interval."""
     (down, up), (other_down, other_up) = (_margins(interval(one, inflation)) for one in (first, second))
     # The subject imagined at each end may be one on whom the two differ, which weakens their correlation.
-    variances = [one.variance + 1 / (one.size + 1) ** 2 for one in (first, second)]
+    variances = [one.variance + 0.5 / (one.size + 1) ** 2 for one in (first, second)]
     correlation = (first.influence * second.influence).sum(axis=1).mean() / np.sqrt(np.prod(variances))
     value = first.value - second.value
     return Figure(

@@ -8,10 +8,10 @@ import pandas as pd
 
 from latentjax.data.cohort import Cohort
 from latentjax.evaluation.metrics import Scorer, in_order
-from latentjax.evaluation.wording import TARGETS, cautions
+from latentjax.evaluation.wording import BASELINES_NOTES, TARGETS, cautions
 
 CALIBRATION_BINS = 5
-REFERRED_SHARES = np.linspace(0, 0.5, 11)
+REFERRED_SHARES = np.linspace(0, 0.8, 17)
 
 
 def summarise(
@@ -46,6 +46,7 @@ def summarise(
             }
             for name, baseline in baselines.items()
         },
+        "baselines_note": BASELINES_NOTES[scorer.refitted],
         "permutation_test": permutation_test,
     }
     return {"cautions": cautions(summary, cohort.identified), **summary}

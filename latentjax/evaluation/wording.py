@@ -40,6 +40,14 @@ TARGETS = {
     "population and sites. It allows for the refitting, and repeats never count as extra subjects",
     False: "how well this model does on new subjects from the population that these were drawn from",
 }
+BASELINES_NOTES = {
+    True: "Each was fitted on the network's folds. The forest and the logistic regression see the network's "
+    "features, averaged over each subject's images or rows. The others, bar the majority, are logistic "
+    "regressions, and run where the data has their input.",
+    False: "Only baselines that need no training apply here: the majority class, this model given one input "
+    "alone, and the binding ratio of DaT volumes. cross_validate adds logistic regression, a random forest, "
+    "age and sex, and acquisition details.",
+}
 DESIGNS = {
     "cross_validation": "{folds}-fold cross-validation by subject",
     "leave_one_site_out": "leave-one-site-out validation over {folds} sites",

@@ -1,0 +1,95 @@
+"""`report.html`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prediction import Diagnoses
+from latentjax.diagnosis.prototypes import Prototype
+from latentjax.evaluation import wording
+from latentjax.evaluation.metrics import Scorer
+from latentjax.report.geometry import principal_view, roc_curve
+from latentjax.report.pages import card_values
+from latentjax.report.rendering import render
+from latentjax.settings import DEFAULT_WEIGHTS
+
+MOST_POINTS = 1500
+
+
+class Tested(NamedTuple):
+    """One model's prototypes, and its diagnoses of the cases that it was tested on."""
+
+    cards: Sequence[Prototype]
+    diagnoses: Diagnoses
+
+
+def write_report(
+    path: Path,
+    metrics: Mapping[str, Any],
+    scorer: Scorer,
+    table: pd.DataFrame,
+    model: Model,
+    tested: Sequence[Tested],
+    trained_on: Diagnoses | None = None,
+) -> None:
+    """The cards and the latent space are those of `model`, whose test is the first of `tested`.
+
+    After cross-validation `model` is the first fold's, `tested` has each fold of the first repeat, and the
+    cards cannot be written on, as no stored model has those prototypes.
+    """
+    answers = scorer.answers(table)
+    curved = [scorer.positive] if len(scorer.classes) == 2 else scorer.classes
+    rivals = {name: one for name, one in metrics["baselines"].items() if name != "majority"}
+    rivals = {name: one for name, one in rivals.items() if one["difference"]["auc"]}
+    settings = dataclasses.asdict(model.settings)
+    if settings["weights"] != DEFAULT_WEIGHTS:
+        settings["weights"] = "supplied by the user"  # It may be a path.
+    render(
+        "report.html",
+        path,
+        metrics=metrics,
+        synthetic=metrics["synthetic"],
+        refitted=scorer.refitted,
+        inflation=scorer.inflation,
+        wording=wording,
+        rival=min(rivals, key=lambda name: rivals[name]["difference"]["auc"]["value"], default=None),
+        curves={
+            name: roc_curve(answers, code)
+            for code, name in enumerate(scorer.classes)
+            if name in curved and metrics["by_class"][name]["auc"]
+        },
+        space=_latent_space(model, tested[0].diagnoses, trained_on),
+        sheets=[_sheet(one) for one in tested],
+        settings=settings,
+        **card_values(model, scorer.positive),
+    )
+
+
+def _latent_space(model: Model, tested: Diagnoses, trained_on: Diagnoses | None) -> dict[str, Any]:
+    """Points in the unit square, with one scale for both axes so that distances are true."""
+    groups = [tested] if trained_on is None else [trained_on, tested]
+    labels = np.concatenate([group.table["label"] for group in groups])
+    held_out = np.arange(len(labels)) >= len(labels) - len(tested.table)
+    shown = slice(None, None, len(labels) // MOST_POINTS + 1)
+    latents = np.vstack([group.latents for group in groups])[shown]
+    points, centres, shares = principal_view(latents, model.prototypes.centroids, 2)
+    low, high = (extreme(np.vstack([points, centres]), axis=0) for extreme in (np.min, np.max))
+    points, centres = (
+        0.5 + 0.9 * (each - (low + high) / 2) / max((high - low).max(), 1e-12) for each in (points, centres)
+    )
+    return {
+        "points": list(zip(points, labels[shown], held_out[shown], strict=True)),
+        "centres": centres,
+        "shares": shares,
+    }
+
+
+def _sheet(tested: Tested) -> dict[str, Any]:
+    """The subject-by-prototype table, with the cases of one label and prototype together."""
+    table = tested.diagnoses.table.assign(counts=tested.diagnoses.counts.tolist())
+    return {"cards": tested.cards, "rows": table.sort_values(["label", "prototype"]).to_dict("records")}

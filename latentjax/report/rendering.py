@@ -1,0 +1,62 @@
+"""Pages from templates. Each is one file, in which every value is escaped and nothing is fetched."""
+
+import base64
+import colorsys
+import functools
+import io
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from latentjax.diagnosis.model import Model
+
+# From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
+DISEASE = "#c8500a"
+PALETTE = ("#0072b2", "#00875f", "#b0568a", "#b07a00", "#3d9bd1", "#555555")
+
+
+def render(template: str, path: Path, **values: Any) -> None:
+    path.write_text(_environment().get_template(template).render(values), encoding="utf-8")
+
+
+def class_colours(classes: tuple[str, ...], positive: str | None) -> dict[str, str]:
+    others = [name for name in classes if name != positive]
+    hues = (colorsys.hls_to_rgb(at * 0.381966 % 1, 0.38, 0.6) for at in range(len(others)))
+    spare = ["#" + bytes(round(255 * part) for part in rgb).hex() for rgb in hues]
+    colours = dict(zip(others, [*PALETTE, *spare], strict=False))
+    return {name: colours.get(name, DISEASE) for name in classes}
+
+
+def scan_pictures(model: Model, modality: str, image: np.ndarray) -> list[str]:
+    """One input of the backbone as data addresses: three slices, one image, or none if it is black."""
+    if not image.any():
+        return []
+    is_triplet = modality in map(str.lower, model.reading.triplets)
+    return [_address(one) for one in (np.moveaxis(image, -1, 0) if is_triplet else [image])]
+
+
+def _address(pixels: np.ndarray) -> str:
+    file = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(pixels)).save(file, "JPEG", quality=92, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("latentjax.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "as": lambda value, form: format(value, form).replace("-", "\N{MINUS SIGN}"),
+        "plain": lambda value: np.format_float_positional(value, 4, fractional=False, trim="-"),
+    }
+    environment.globals |= {"zip": zip, "version": version}
+    return environment

@@ -1,0 +1,28 @@
+const form = document.getElementById("annotations");
+const message = document.getElementById("saved");
+let unsaved = false;
+
+form.addEventListener("input", () => {
+  unsaved = true;
+  message.textContent = "There are changes that are not saved.";
+});
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const annotations = {};
+  for (const card of form.querySelectorAll("[data-number]")) {
+    const fields = [...card.querySelectorAll("textarea")].map((field) => [field.name, field.value]);
+    annotations[card.dataset.number] = Object.fromEntries(fields);
+  }
+  const text = JSON.stringify({ prototypes: form.dataset.prototypes, annotations }, null, 2);
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+  link.download = "annotations.json";
+  link.click();
+  unsaved = false;
+  message.textContent = "Look for annotations.json among your downloads, and send it to whoever keeps the model.";
+});
+
+window.addEventListener("beforeunload", (event) => {
+  if (unsaved) event.preventDefault();
+});
