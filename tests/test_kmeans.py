@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
 
 from latentjax.transforms.kmeans import kmeans, nearest_centroid
 from latentjax.transforms.kmeans_steps import centred, lloyd
@@ -11,6 +12,8 @@ from latentjax.transforms.kmeans_steps import centred, lloyd
 KEY = jax.random.key(0)
 # Most tests share one shape, and so one compilation.
 N, D, K = 300, 8, 5
+# Enough rows that the restarts run on a sample.
+MANY = 35_000
 
 
 def blobs(n=N, k=K, spread=5.0, seed=0):
@@ -24,26 +27,31 @@ def assert_as_good_as_sklearn(x, k=K, weights=None):
     np.testing.assert_array_equal(result.labels, squares.argmin(axis=1))
     inertia = np.sum(squares.min(axis=1) * (1 if weights is None else weights))
     assert result.inertia == pytest.approx(inertia, rel=1e-4)
-    reference = KMeans(k, n_init=10, random_state=0).fit(x.astype(float), sample_weight=weights)
+    with threadpool_limits(1):
+        reference = KMeans(k, n_init=10, random_state=0).fit(x.astype(float), sample_weight=weights)
     assert inertia <= 1.005 * reference.inertia_
 
 
 @pytest.mark.parametrize("spread", [0.7, 5.0])
-@pytest.mark.parametrize(("n", "k"), [(N, 1), (N, K), (9000, K), (5000, 30)])
+@pytest.mark.parametrize(("n", "k"), [(N, 1), (N, K), (MANY, K), (N, 30)])
 def test_inertia_matches_sklearn(n, k, spread):
     assert_as_good_as_sklearn(blobs(n, k, spread), k)
 
 
-@pytest.mark.parametrize("n", [N, 9000])
+@pytest.mark.parametrize("n", [N, MANY])
 def test_weighted_inertia_matches_sklearn(n):
     assert_as_good_as_sklearn(blobs(n, 7), weights=np.random.default_rng(1).exponential(size=n).astype("f4"))
+
+
+def test_large_integers_do_not_wrap():
+    assert_as_good_as_sklearn((blobs() * 1e10).astype(np.int64))
 
 
 def test_data_far_from_the_origin():
     assert_as_good_as_sklearn(blobs() + 1e6)
 
 
-@pytest.mark.parametrize("n", [N, 9000])
+@pytest.mark.parametrize("n", [N, MANY])
 def test_groups_far_from_each_other(n):
     x = blobs(n, 2)
     x[::2] += 1e5
@@ -53,7 +61,7 @@ def test_groups_far_from_each_other(n):
 
 def test_sampling_keeps_a_tiny_distant_group():
     for row in range(5):
-        x = blobs(9000, K - 1, spread=100)
+        x = blobs(MANY, K - 1, spread=100)
         x[row] = x.mean(axis=0)
         labels = np.asarray(kmeans(KEY, x, K).labels)
         assert np.sum(labels == labels[row]) == 1
@@ -70,16 +78,15 @@ def test_few_distinct_points(distinct):
 
 def test_empty_clusters_are_refilled():
     points, _ = centred(jnp.array(blobs()), jnp.ones(N))
-    centroids, _ = jax.jit(lloyd)(points, jnp.full((1, K, D), 1e3), 0.0)
+    centroids = jax.jit(lloyd)(points, jnp.full((1, K, D), 1e3), 0.0).centroids
     assert len(np.unique(cdist(points.x, centroids[0]).argmin(axis=1))) == K
 
 
 @pytest.mark.parametrize("filler", [0.0, 1e30, np.nan])
-@pytest.mark.parametrize("size", [512, 9000])
-def test_rows_of_weight_zero_change_nothing(size, filler):
+def test_rows_of_weight_zero_change_nothing(filler):
     x = blobs(spread=0.5)
-    rows = np.sort(np.random.default_rng(0).choice(size, N, replace=False))
-    padded, weights = np.full((size, D), filler, "f4"), np.zeros(size, "f4")
+    rows = np.sort(np.random.default_rng(0).choice(MANY, N, replace=False))
+    padded, weights = np.full((MANY, D), filler, "f4"), np.zeros(MANY, "f4")
     padded[rows], weights[rows] = x, 1
     plain, result = kmeans(KEY, x, K), kmeans(KEY, padded, K, weights=weights)
     np.testing.assert_allclose(result.centroids, plain.centroids, atol=1e-5)
@@ -121,6 +128,8 @@ def test_memory_follows_the_data_and_products_keep_full_precision():
         ({"x": np.ones((4, 0))}, "must be a matrix"),
         ({"x": np.ones((4, 2), complex)}, "real numbers"),
         ({"x": [[0.0], [1.0], [np.inf], [2.0]]}, "row 2"),
+        ({"x": np.eye(4) + 1e9}, "Subtract its mean"),
+        ({"x": blobs() * 1e25, "k": K}, "overflows"),
         ({"weights": np.ones(3)}, "one for each row"),
         ({"weights": np.zeros(4)}, "not all zero"),
         ({"weights": [1, 1, -1, 1]}, "non-negative"),

@@ -12,12 +12,8 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from latentjax.errors import InputError
-from latentjax.transforms.kmeans_steps import centred, lloyd, seed, summarise
-
-_MIN_SAMPLE = 4096
-_SAMPLE_PER_CLUSTER = 128
-_RESTART_TOLERANCE = 3e-4
-_FINAL_TOLERANCE = 3e-6
+from latentjax.transforms.kmeans_search import search
+from latentjax.transforms.kmeans_steps import centred
 
 
 class KMeansResult(NamedTuple):
@@ -45,8 +41,13 @@ def kmeans(
         raise InputError(f"k is {k}, but x has only {len(x)} rows. Ask for fewer clusters.")
     weights = _weights(weights, len(x))
     if not isinstance(weights, Tracer):
-        _require_finite("x", x, weights > 0)
-    return _kmeans(key, x, weights, int(k), int(restarts))
+        used = np.asarray(weights) > 0
+        _require_finite("x", x, used)
+        _require_resolution(x, used)
+    result = _kmeans(key, x, weights, int(k), int(restarts))
+    if not isinstance(result.inertia, Tracer) and not np.isfinite(result.inertia):
+        raise InputError(f"The inertia overflows {result.inertia.dtype}. Scale x or the weights down.")
+    return result
 
 
 def nearest_centroid(x: ArrayLike, centroids: ArrayLike) -> tuple[Array, Array]:
@@ -68,12 +69,7 @@ def _kmeans(key: Array, x: Array, weights: Array, k: int, restarts: int) -> KMea
     x, weights = lax.optimization_barrier((x.astype(_float_type(x)), weights))
     weights = weights.astype(x.dtype)
     points, mean = centred(x, weights / weights.max())
-    sample_key, seed_key = jax.random.split(key)
-    size = max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * k)
-    sample = summarise(sample_key, points, k, size) if len(x) > size else points
-    rivals, inertias = lloyd(sample, seed(seed_key, sample, k, restarts), _RESTART_TOLERANCE)
-    best, _ = lloyd(points, rivals[jnp.argmin(inertias)][None], _FINAL_TOLERANCE)
-    centroids = best[0] + mean
+    centroids = search(key, points, k, restarts) + mean
     labels, squares = _nearest(x, centroids)
     inertia = jnp.sum(jnp.where(weights > 0, weights * squares, 0))
     return KMeansResult(
@@ -109,11 +105,11 @@ def _float_type(*arrays: Array) -> np.dtype:
 
 
 def _real(name: str, value: ArrayLike) -> Array | np.ndarray:
-    """Concrete values go to NumPy, where checking them compiles nothing."""
-    array = value if isinstance(value, Tracer) else np.asarray(value)
+    array = value if isinstance(value, Array) else np.asarray(value)
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
         raise InputError(f"{name} must hold real numbers, but has dtype {array.dtype}.")
-    return array
+    # JAX would wrap large 64-bit integers round to 32 bits.
+    return array.astype(float) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array
 
 
 def _matrix(name: str, value: ArrayLike) -> Array | np.ndarray:
@@ -129,17 +125,31 @@ def _weights(value: ArrayLike | None, n: int) -> Array | np.ndarray:
     weights = np.ones(n, np.float32) if value is None else _real("weights", value)
     if weights.shape != (n,):
         raise InputError(f"weights must have shape ({n},), one for each row of x, but have {weights.shape}.")
-    if not isinstance(weights, Tracer) and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-        raise InputError(
-            "weights must be finite, non-negative and not all zero, "
-            f"but range from {weights.min()} to {weights.max()}."
-        )
+    if not isinstance(weights, Tracer):
+        low, high = np.asarray(weights).min(), np.asarray(weights).max()
+        if not (low >= 0 and 0 < high < np.inf):
+            raise InputError(
+                f"weights must be finite, non-negative and not all zero, but span {low} to {high}."
+            )
     return weights
 
 
-def _require_finite(name: str, array: Array | np.ndarray, used: Array | np.ndarray | bool = True) -> None:
+def _require_finite(name: str, array: Array | np.ndarray, used: np.ndarray | bool = True) -> None:
     if isinstance(array, Tracer):
         return
     bad = np.flatnonzero(~np.isfinite(array).all(axis=-1) & used)
     if len(bad):
         raise InputError(f"{name} has NaN or infinity in row {bad[0]}. Remove or impute such values first.")
+
+
+def _require_resolution(x: Array | np.ndarray, used: np.ndarray) -> None:
+    """Refuse float64 rows that JAX's conversion to float32 would run together."""
+    if x.dtype == jax.dtypes.canonicalize_dtype(x.dtype):
+        return
+    low = np.min(x, axis=0, where=used[:, None], initial=np.inf)
+    spread = np.max(x, axis=0, where=used[:, None], initial=-np.inf) - low
+    if np.finfo(np.float32).eps * np.linalg.norm(low[spread > 0]) > 0.05 * np.linalg.norm(spread):
+        raise InputError(
+            "x is so far from the origin that float32 cannot tell its rows apart. "
+            "Subtract its mean first, or turn on jax_enable_x64."
+        )

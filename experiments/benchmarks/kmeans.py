@@ -1,0 +1,65 @@
+"""k-means with 10 restarts against the faster of scikit-learn and faiss, on synthetic Gaussian mixtures."""
+
+from collections.abc import Callable
+from statistics import geometric_mean
+
+import faiss
+import jax
+import numpy as np
+from sklearn.cluster import KMeans
+
+from experiments.benchmarks.timing import Row, race, seconds
+from latentjax.transforms.kmeans import kmeans
+
+RESTARTS = 10
+# The standard deviation of the mixture's centres, in units of the noise.
+SPREADS = {"clustered": 1.0, "poorly separated": 0.1}
+# Points, columns, k. Large cases have fewer columns and clusters, or the peers would take many minutes.
+PAPER = (66_176, 128, 5)
+GRID = [
+    (1_000, 128, 2),
+    (1_000, 128, 10),
+    (1_000, 128, 100),
+    (10_000, 64, 10),
+    (10_000, 64, 100),
+    (100_000, 16, 2),
+    (100_000, 16, 30),
+    (1_000_000, 8, 2),
+]
+
+
+def compare(n: int, d: int, k: int, kind: str, target: float) -> Row:
+    """One case. The ratio is for a compiled call; the detail gives the first call and the inertia ratios."""
+    rng = np.random.default_rng(0)
+    centres = SPREADS[kind] * rng.standard_normal((k, d), np.float32)
+    x = centres[rng.integers(k, size=n)] + rng.standard_normal((n, d), np.float32)
+    found = {}
+
+    def ours() -> None:
+        found["ours"] = np.asarray(kmeans(jax.random.key(0), x, k, RESTARTS).centroids)
+
+    def with_sklearn() -> None:
+        found["scikit-learn"] = KMeans(k, n_init=RESTARTS, random_state=0).fit(x).cluster_centers_
+
+    def with_faiss() -> None:
+        model = faiss.Kmeans(d, k, nredo=RESTARTS, min_points_per_centroid=1, max_points_per_centroid=n)
+        model.train(x)
+        model.assign(x)
+        found["faiss"] = model.centroids
+
+    peers: dict[str, Callable[[], None]] = {"scikit-learn": with_sklearn, "faiss": with_faiss}
+    jax.clear_caches()
+    first = seconds(ours)
+    own, *others = race(ours, *peers.values(), rounds=5 if n <= 1_000 else 1, warm=False)
+    best, peer = min(zip(others, peers, strict=True))
+    inertia = {name: faiss.knn(x, centroids, 1)[0].sum(dtype=float) for name, centroids in found.items()}
+    quality = ", ".join(f"{inertia['ours'] / inertia[name]:.4f} of {name}'s" for name in peers)
+    detail = f"{own:.3f} s against {best:.3f} s; first call {first:.1f} s; inertia {quality}"
+    return Row(f"k-means, {n:,} x {d}, k = {k}, {kind}", peer, best / own, target, detail)
+
+
+def run() -> list[Row]:
+    grid = [compare(*case, kind, 1) for case in GRID for kind in SPREADS]
+    mean = geometric_mean(row.ratio for row in grid)
+    overall = Row("k-means, geometric mean over the grid", "the faster of scikit-learn and faiss", mean, 2)
+    return [*(compare(*PAPER, kind, 4) for kind in SPREADS), *grid, overall]
