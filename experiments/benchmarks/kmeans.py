@@ -45,7 +45,7 @@ def compare(n: int, d: int, k: int, kind: str, target: float) -> Row:
         model = faiss.Kmeans(d, k, nredo=RESTARTS, min_points_per_centroid=1, max_points_per_centroid=n)
         model.train(x)
         model.assign(x)
-        found["faiss"] = model.centroids
+        found["faiss"] = np.asarray(model.centroids)
 
     peers: dict[str, Callable[[], None]] = {"scikit-learn": with_sklearn, "faiss": with_faiss}
     jax.clear_caches()
