@@ -51,7 +51,7 @@ BASELINES_NOTES = {
 DESIGNS = {
     "cross_validation": "{folds}-fold cross-validation by subject",
     "leave_one_site_out": "leave-one-site-out validation over {folds} sites",
-    "fixed_model": "a test of a fixed model on subjects that it was not trained on",
+    "fixed_model": "test of a fixed model on new subjects",
 }
 
 

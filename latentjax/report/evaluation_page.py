@@ -46,9 +46,6 @@ def write_report(
     curved = [scorer.positive] if len(scorer.classes) == 2 else scorer.classes
     rivals = {name: one for name, one in metrics["baselines"].items() if name != "majority"}
     rivals = {name: one for name, one in rivals.items() if one["difference"]["auc"]}
-    settings = dataclasses.asdict(model.settings)
-    if settings["weights"] != DEFAULT_WEIGHTS:
-        settings["weights"] = "supplied by the user"  # It may be a path.
     render(
         "report.html",
         path,
@@ -65,9 +62,24 @@ def write_report(
         },
         space=_latent_space(model, tested[0].diagnoses, trained_on),
         sheets=[_sheet(one) for one in tested],
-        settings=settings,
+        settings=_settings(model),
         **card_values(model, scorer.positive),
     )
+
+
+def _settings(model: Model) -> dict[str, Any]:
+    """Those that bear on the model. `Settings` lists the general ones, then the scans', then the scores'."""
+    settings = dataclasses.asdict(model.settings)
+    if settings["weights"] != DEFAULT_WEIGHTS:
+        settings["weights"] = "supplied by the user"  # It may be a path.
+    names, encoder = list(settings), model.encoder
+    scans, scores = names.index("weights"), names.index("layers")
+    used = (
+        names[:scans]
+        + names[scans:scores] * bool(encoder.modalities)
+        + names[scores:] * bool(encoder.columns)
+    )
+    return {name: settings[name] for name in used}
 
 
 def _latent_space(model: Model, tested: Diagnoses, trained_on: Diagnoses | None) -> dict[str, Any]:

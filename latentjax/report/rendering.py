@@ -56,7 +56,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "as": lambda value, form: format(value, form).replace("-", "\N{MINUS SIGN}"),
-        "plain": lambda value: np.format_float_positional(value, 4, fractional=False, trim="-"),
+        "plain": lambda value: f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}",
     }
     environment.globals |= {"zip": zip, "version": version}
     return environment

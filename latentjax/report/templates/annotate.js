@@ -1,9 +1,8 @@
 const form = document.getElementById("annotations");
 const message = document.getElementById("saved");
-let unsaved = false;
 
 form.addEventListener("input", () => {
-  unsaved = true;
+  form.classList.add("unsaved");
   message.textContent = "There are changes that are not saved.";
 });
 
@@ -19,10 +18,10 @@ form.addEventListener("submit", (event) => {
   link.href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
   link.download = "annotations.json";
   link.click();
-  unsaved = false;
+  form.classList.remove("unsaved");
   message.textContent = "Look for annotations.json among your downloads, and send it to whoever keeps the model.";
 });
 
 window.addEventListener("beforeunload", (event) => {
-  if (unsaved) event.preventDefault();
+  if (form.classList.contains("unsaved")) event.preventDefault();
 });

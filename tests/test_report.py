@@ -1,0 +1,154 @@
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import latentjax
+from latentjax.cli.main import main
+from latentjax.diagnosis.prototypes import Annotation
+from latentjax.errors import InputError
+from latentjax.report.centroid_figure import write_centroid_figure
+from latentjax.report.pages import write_prototypes_page
+from tests.test_evaluation import COLUMNS, QUICK, people
+
+NAMES = ["<b id=made>Zoë</b>", "=1+1", 'O\'Brien & "Sons" {{ 7*7 }}']
+NOTE = "</textarea><b id=made>λ < 2</b>\nsecond line"
+QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return latentjax.train(people(48, 0), **COLUMNS, **QUICK)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (executable := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        arguments = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
+        yield driver.chromium.launch(executable_path=executable, args=arguments)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens files, and afterwards checks that none complained or asked for anything."""
+    context, faults = browser.new_context(offline=True), []
+
+    def open_file(path):
+        page = context.new_page()
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda sent: sent.url == path.as_uri() or faults.append(sent.url))
+        page.goto(path.as_uri())
+        assert page.locator("#made").count() == 0
+        assert "not a medical device" in page.inner_text("header")
+        return page
+
+    yield open_file
+    context.close()
+    assert not faults
+
+
+def write_annotations(path, model, annotations, encoding="utf-8"):
+    path.write_text(
+        json.dumps({"prototypes": model.prototypes.identity, "annotations": annotations}), encoding
+    )
+    return path
+
+
+def test_a_note_typed_in_the_report_reaches_the_predictions(model, open_page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    new = people(20, 1)
+    new.loc[:2, "id"] = NAMES
+    new.to_csv("new.csv", index=False)
+    latentjax.save_model(model, "model")
+    number = latentjax.evaluate(model, new, "result").predictions["prototype"][0]
+
+    page = open_page(tmp_path / "result" / "report.html")
+    assert set(NAMES) <= set(page.locator(".sheet tbody th").all_inner_texts())
+    card = page.locator(f"[data-number='{number}']")
+    for field, text in {"Name": "=SUM(1,2)", "Stage": "II", "Note": NOTE}.items():
+        card.get_by_label(field).fill(text)
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Save annotations").click()
+    saved.value.save_as(tmp_path / "notes.json")
+
+    assert main(["annotate", "--model=model", "--annotations=notes.json", "--out=noted"]) == 0
+    assert main(["predict", "--model=noted", "--data=new.csv", "--out=p.csv", "--page=p.html"]) == 0
+    predictions = pd.read_csv("p.csv")
+    assert predictions["annotation"][0] == f"'=SUM(1,2) | II | {NOTE}"
+    assert predictions["annotation"].notna().equals(predictions["prototype"] == number)
+    for table in (predictions, pd.read_csv("result/predictions.csv")):
+        assert table["subject"][:3].tolist() == [NAMES[0], "'=1+1", NAMES[2]]
+
+    text = open_page(tmp_path / "p.html").inner_text("main")
+    assert all(part in text for part in [*NAMES, NOTE])
+    write_prototypes_page(latentjax.load_model("noted"), tmp_path / "cards.html")
+    notes = open_page(tmp_path / "cards.html").locator("[name=note]")
+    assert notes.nth(number - 1).input_value() == NOTE
+
+
+def test_cards_show_each_slice_of_the_exemplar_and_name_no_subject(model, open_page, tmp_path):
+    count = len(model.prototypes.cards)
+    mri = np.random.default_rng(0).integers(256, size=(count, 224, 224, 3), dtype=np.uint8)
+    dat = mri * (np.arange(count) > 0)[:, None, None, None].astype(np.uint8)
+    prototypes = dataclasses.replace(model.prototypes, images={"dat": dat, "mri": mri})
+    write_prototypes_page(dataclasses.replace(model, prototypes=prototypes), tmp_path / "cards.html")
+    page = open_page(tmp_path / "cards.html")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [224] * (4 * count - 1)
+    assert not set(page.inner_text("body").split()) & set(people(48, 0)["id"])
+
+
+def test_the_subjects_page_shows_the_score_that_is_out_of_range(model, tmp_path):
+    new = people(4, 1)
+    new.loc[3, "c"] = 123_456
+    latentjax.predict(model, new, page=tmp_path / "page.html")
+    cards = (tmp_path / "page.html").read_text("utf-8").split("<article")[1:]
+    (card,) = (card for card in cards if "p3" in card)
+    assert all(part in card for part in ("c (outside the range)", "123456", "a score is out of range"))
+
+
+def test_annotating_changes_only_the_prototypes_that_the_file_names(model, tmp_path):
+    first = write_annotations(tmp_path / "a.json", model, {1: {"name": "early"}, 2: {"name": "late"}})
+    second = write_annotations(tmp_path / "b.json", model, {2: {"stage": 3, "note": " slow "}}, "utf-8-sig")
+    noted = latentjax.annotate(latentjax.annotate(model, first), second)
+    expected = [Annotation("early"), Annotation("", "3", "slow"), Annotation()]
+    assert [card.annotation for card in noted.prototypes.cards[:3]] == expected
+    before, after = (
+        latentjax.predict(one, people(9, 1)).drop(columns="annotation") for one in (model, noted)
+    )
+    pd.testing.assert_frame_equal(before, after)
+
+
+def test_a_file_made_for_other_prototypes_is_refused(model, tmp_path):
+    moved = dataclasses.replace(model.prototypes, centroids=model.prototypes.centroids[::-1])
+    path = write_annotations(tmp_path / "a.json", dataclasses.replace(model, prototypes=moved), {})
+    with pytest.raises(InputError, match="made for other prototypes"):
+        latentjax.annotate(model, path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("annotations", "encoding", "message"),
+    [
+        ({0: {"name": "x"}}, "utf-8", "annotates prototype 0"),
+        ({1: {"notes": "x"}}, "utf-8", "annotations: 1: notes"),
+        ([], "utf-8", "not an annotation file"),
+        ({}, "utf-16", "not UTF-8"),
+    ],
+)
+def test_a_faulty_annotation_file_is_refused(model, annotations, encoding, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        latentjax.annotate(model, write_annotations(tmp_path / "a.json", model, annotations, encoding))
+
+
+def test_the_centroid_figure_shows_both_classes(model, tmp_path):
+    write_centroid_figure(model, tmp_path / "figure.png")
+    colours = {colour for _, colour in Image.open(tmp_path / "figure.png").convert("RGB").getcolors(10**6)}
+    assert {(0xC8, 0x50, 0x0A), (0x00, 0x72, 0xB2)} <= colours
