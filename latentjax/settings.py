@@ -33,24 +33,26 @@ class Settings:
     pooling: tuple[str, ...] = option(("mean", "max"), "How features are pooled over an image.")
     precision: str = option("float32", "Arithmetic of the backbone: float32 or bfloat16.")
     window: int = option(1, "Consecutive triplets in one example. Default for cnn_rnn: 3.")
-    dense: tuple[int, ...] = option((256,), "Widths of the scan head's dense layers.")
+    dense: tuple[int, ...] = option((128,), "Widths of the scan head's dense layers.")
     recurrent: tuple[int, ...] = option((), "Widths of the GRU layers. Default for cnn_rnn: 128.")
-    steps: int = option(150, "Training steps of the scan head.")
-    pairs: tuple[int, ...] = option((32, 8), "For each class, a step pairs this many triplets by images.")
-    learning_rate: float = option(3e-4, "Peak learning rate of the scan head.")
-    weight_decay: float = option(1.0, "AdamW weight decay of the scan head.")
+    steps: int = option(125, "Training steps of the scan head.")
+    pairs: tuple[int, ...] = option((16, 16), "For each class, a step pairs this many triplets by images.")
+    learning_rate: float = option(1e-3, "Peak learning rate of the scan head.")
+    weight_decay: float = option(3.0, "AdamW weight decay of the scan head.")
     dropout: float = option(0.5, "Dropout on backbone features.")
     modality_dropout: float = option(0.25, "How often a modality is hidden in training.")
-    label_smoothing: float = option(0.1, "Label smoothing of the scan head.")
+    first_bias: float = option(2.0, "Starting bias of the first layer. Above 0, the head starts out linear.")
+    relevance: bool = option(True, "Scale each input by how well it tells the training classes apart.")
+    label_smoothing: float = option(0.3, "Label smoothing of the scan head.")
 
     layers: tuple[str, ...] = option(("64-16",), "Grid: the widths of a stack of autoencoders, as in 128-16.")
-    bins: tuple[int, ...] = option((1, 6), "Grid: quantile bins for each score. 1 is a plain z-score.")
-    sparsity: tuple[float, ...] = option((0.0, 0.1), "Grid: weight of the first layer's KL penalty.")
-    noise: tuple[float, ...] = option((0.1, 0.4), "Grid: dropout on the encoded scores.")
-    decay: tuple[float, ...] = option((0.5,), "Grid: AdamW weight decay of the autoencoders.")
+    bins: tuple[int, ...] = option((3, 10), "Grid: quantile bins for each score. 1 is a plain z-score.")
+    sparsity: tuple[float, ...] = option((0.1,), "Grid: weight of the first layer's KL penalty.")
+    noise: tuple[float, ...] = option((0.3, 0.6), "Grid: dropout on the encoded scores.")
+    decay: tuple[float, ...] = option((0.3, 4.0), "Grid: AdamW weight decay of the autoencoders.")
     sae_learning_rate: float = option(1e-2, "Peak learning rate of the autoencoders.")
     sae_batch: int = option(64, "Rows in a step of the autoencoders.")
-    pretrain_steps: int = option(50, "Steps of unsupervised training for each autoencoder.")
+    pretrain_steps: int = option(25, "Steps of unsupervised training for each autoencoder.")
     sae_steps: int = option(200, "Steps of supervised training for the stack.")
     least_members: int = option(4, "The fewest members that the inner loop may choose for the ensemble.")
 
@@ -89,16 +91,19 @@ _REQUIREMENTS = {
     **dict.fromkeys(("steps", "sae_steps"), _between(1, 1_000_000)),
     "pretrain_steps": _between(0, 1_000_000),
     **dict.fromkeys(("learning_rate", "sae_learning_rate"), ("above 0", lambda value: value > 0)),
-    **dict.fromkeys(("weight_decay", "decay", "sparsity"), _between(0, 1000)),
+    **dict.fromkeys(("weight_decay", "decay", "sparsity", "first_bias"), _between(0, 1000)),
     **dict.fromkeys(("dropout", "modality_dropout", "noise", "label_smoothing"), _between(0, 0.95)),
     "referral_risk": _between(0.001, 0.5),
 }
 
 _PAPER: dict[str, Any] = {
     "clustering": "pooled",
+    "relevance": False,
+    "first_bias": 0.0,
     "stage": 4,
     "pooling": ("mean",),
     "steps": 130,
+    "pairs": (32, 8),
     "learning_rate": 1e-4,
     "weight_decay": 0.0,
     "dropout": 0.0,
@@ -108,10 +113,11 @@ _PAPER: dict[str, Any] = {
     "sparsity": (0.0, 0.1, 1.0),
     "noise": (0.0,),
     "decay": (0.0, 0.1, 1.0),
+    "pretrain_steps": 100,
     "least_members": 1,
 }
 _HEADS: dict[tuple[str, str], dict[str, Any]] = {
-    ("default", "cnn_rnn"): {"window": 3, "recurrent": (128,)},
+    ("default", "cnn_rnn"): {"window": 3, "recurrent": (128,), "pairs": (16, 4)},
     ("paper", "cnn"): {"dense": (2622, 1500)},
     ("paper", "cnn_rnn"): {"window": 3, "dense": (1500,), "recurrent": (128, 128)},
 }

@@ -8,6 +8,7 @@ from latentjax.diagnosis.fitting import fit
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.storage import write_model
 from latentjax.outputs import PathLike, check_free, staged
+from latentjax.report.pages import write_prototypes_page
 
 
 def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
@@ -27,3 +28,4 @@ def save_model(model: Model, out: PathLike) -> None:
     """Stores `model` in the new folder `out`, whole or not at all."""
     with staged(out) as folder:
         write_model(model, folder)
+        write_prototypes_page(model, folder / "prototypes.html")

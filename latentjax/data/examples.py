@@ -42,6 +42,15 @@ class Examples:
         counts = stop - start
         return np.repeat(start - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
 
+    def has(self, name: str) -> np.ndarray:
+        """For each case of the cohort, whether it has the input `name`."""
+        return self.index[name][np.flatnonzero(np.diff(self.case, prepend=-1)), 0] >= 0
+
+    def means(self, name: str, cases: np.ndarray) -> np.ndarray:
+        """Each case's mean item of the input `name`, which they must all have."""
+        bounds = zip(np.searchsorted(self.case, cases), np.searchsorted(self.case, cases + 1), strict=True)
+        return np.stack([self.banks[name][np.unique(self.index[name][a:b])].mean(axis=0) for a, b in bounds])
+
     def inputs(self, rows: np.ndarray) -> dict[str, Input]:
         """A batch for a network."""
         return {name: gather(self.banks[name], index[rows]) for name, index in self.index.items()}

@@ -24,7 +24,7 @@ def draw_by_class(
     and is fit only for training a head. A class in which nobody has the input gets -1.
     """
     index = examples.index[name]
-    cases = cases[index[np.searchsorted(examples.case, cases), 0] >= 0]
+    cases = cases[examples.has(name)[cases]]
     drawn = np.full((count, len(labels.classes), index.shape[1]), -1, np.int32)
     for code in range(len(labels.classes)):
         if len(members := cases[labels.codes[cases] == code]):

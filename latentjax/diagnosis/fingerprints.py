@@ -13,8 +13,9 @@ from latentjax.errors import InputError
 
 # Rows with no identifier count as overlap when chance explains so many matches less often than this.
 CHANCE = 1e-4
-# A row of this many different values is taken to be one person's, whatever identifier it now has.
-TELLING_VALUES = 4
+# A row with this many different values of three decimals or more is one person's, whatever its identifier.
+# Fewer can coincide, as z-scores of whole-number tests have decimals but few levels.
+TELLING_VALUES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,15 @@ def check_unseen(
 
 
 def check_distinct_scans(cohort: Cohort, examples: Examples) -> None:
-    """Refuses one scan under two subject names, which a split would put in training and in test."""
+    """Refuses one scan, or one row of measurements, under two subject names, which a split would put in training and in test."""
+    owners, rows = _rows(cohort, np.arange(len(cohort.cases)), tuple(cohort.scores.columns))
+    first: dict[tuple, str] = {}
+    for subject, row in zip(owners, rows, strict=True):
+        if _is_telling(row) and first.setdefault(row, subject) != subject:
+            raise InputError(
+                f"Subjects '{first[row]}' and '{subject}' have the same row of measurements, so it would be both "
+                "trained and tested on. Remove the copy, or give both one subject name (--subject)."
+            )
     owner: dict[int, str] = {}
     for subject, digests in zip(cohort.subjects, examples.slice_digests, strict=True):
         for digest in digests.tolist():
@@ -113,9 +122,14 @@ def _seen_rows(prints: Fingerprints, cohort: Cohort) -> set[str]:
     hits = len(set(zip(subjects[matched], hashes[matched], strict=True)))
     if chance < 1 and binom.sf(hits - 1, distinct, chance) < CHANCE:
         seen |= matched
-    # Several measurements with decimals do not coincide, so one such row is beyond chance by itself.
-    measured = [len({v for v in row if isinstance(v, float) and round(v, 2) != v}) for row in values]
-    return set(subjects[seen | (matched & (np.array(measured) >= TELLING_VALUES))])
+    return set(subjects[seen | (matched & np.array([_is_telling(row) for row in values]))])
+
+
+def _is_telling(row: tuple) -> bool:
+    return (
+        len({value for value in row if isinstance(value, float) and round(value, 2) != value})
+        >= TELLING_VALUES
+    )
 
 
 def _rows(cohort: Cohort, cases: np.ndarray, columns: tuple[str, ...]) -> tuple[list[str], list[tuple]]:

@@ -98,8 +98,7 @@ def _doubts(
 
 def _missing(model: Model, examples: Examples, cases: np.ndarray) -> tuple[list[str], np.ndarray]:
     """What each case lacks, in words, and whether that is everything."""
-    first = np.searchsorted(examples.case, cases)
-    lacks = {name: examples.index[name][first, 0] < 0 for name in model.encoder.modalities}
+    lacks = {name: ~examples.has(name)[cases] for name in model.encoder.modalities}
     blank = np.all([np.ones(len(cases), bool), *lacks.values()], axis=0)
     if model.encoder.columns:
         gaps = np.isnan(examples.banks[SCORES][examples.index[SCORES][examples.rows(cases), 0]])

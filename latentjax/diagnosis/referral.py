@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from latentjax.data.examples import Examples
+from latentjax.data.feature_scaling import feature_moments
 from latentjax.data.splits import Labels
 from latentjax.models.autoencoders import SCORES
-from latentjax.training.scans import feature_moments
 
 # The share of ordinary subjects that may be called far or unfamiliar.
 FALSE_ALARMS = 0.01

@@ -20,6 +20,8 @@ _UNAFFECTED = re.compile(
     r"|.*\b(healthy|controls?|normal)\b.*|(non|not|no)\b.*|npd"
 )
 
+_DISEASE = re.compile(r"^(pd|ad)\b|parkinson|alzheimer|dement")
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -53,7 +55,7 @@ def check_labels(cohort: Cohort, settings: Settings) -> Labels:
     classes = cohort.classes
     if not classes:
         raise InputError(
-            "The data has no labels. For a table, name their column with --label. For scans, lay the folders out "
+            "The data has no labels. For a table or BIDS, name their column with --label. For scans, lay the folders out "
             "as <label>/<subject>/<modality>."
         )
     if len(classes) == 1:
@@ -102,10 +104,11 @@ def match_class(label: str, classes: tuple[str, ...]) -> str:
 
 
 def choose_positive(classes: tuple[str, ...], named: str | None) -> str | None:
-    """The class that counts as disease. Unless named: of two, the one not called healthy, or else the last."""
+    """The class that counts as disease. Unless named: of two, the one so called, or else the last."""
     if named is not None:
         return match_class(named, classes)
     if len(classes) > 2:
         return None
     affected = [name for name in classes if not _UNAFFECTED.fullmatch(re.sub("[_-]", " ", name.casefold()))]
-    return (affected or classes)[-1]
+    diseased = [name for name in affected if _DISEASE.search(name.casefold())]
+    return (diseased or affected or classes)[-1]

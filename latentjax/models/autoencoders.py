@@ -44,7 +44,7 @@ class Stack(nn.Module):
     def __call__(self, x: jax.Array) -> Output:
         for depth, width in enumerate(self.widths):
             x = activate(Dense(width, self.members, name=f"encoder_{depth}")(x))
-        return Output(Dense(self.classes, self.members, gain=0.1, name="output")(x), x)
+        return Output(Dense(self.classes, self.members, name="output")(x), x)
 
 
 def activate(x: jax.Array) -> jax.Array:

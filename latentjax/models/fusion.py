@@ -13,8 +13,7 @@ from latentjax.models.scan_head import ScanHead
 class Fusion(nn.Module):
     """Adds the evidence of a scan head and an ensemble, and sets their latents side by side.
 
-    The constants `trust` and `latent_scale` hold a factor for each of the two. Without scans, an example gets no
-    evidence from the scan head.
+    The constants `trust` and `latent_scale` hold a factor for each of the two.
     """
 
     scans: ScanHead
@@ -24,8 +23,7 @@ class Fusion(nn.Module):
         trust = self.get_variable("constants", "trust")
         scale = self.get_variable("constants", "latent_scale")
         scans, scores = self.scans(inputs), self.scores(inputs)
-        scanned = jnp.stack([inputs[modality].present for modality in self.scans.modalities]).max(axis=0)
         return Output(
-            trust[0] * scanned[:, None] * scans.logits + trust[1] * scores.logits,
+            trust[0] * scans.logits + trust[1] * scores.logits,
             jnp.hstack([scale[0] * scans.latent, scale[1] * scores.latent]),
         )

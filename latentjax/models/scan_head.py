@@ -33,7 +33,8 @@ class ScanHead(nn.Module):
     """Dense layers, then GRU layers if there are any.
 
     The first layer is a sum of one product for each modality, and the modalities' batch axes broadcast. A grid
-    of `a` triplets by `b` DaT images therefore costs `a + b` products, not `a * b`.
+    of `a` triplets by `b` DaT images therefore costs `a + b` products, not `a * b`. The constant `weights` says how much
+    each modality counts. `seeds`, for dropout, are given only in training.
     """
 
     modalities: tuple[str, ...]
@@ -44,19 +45,28 @@ class ScanHead(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Mapping[str, Input], seeds: Mapping[str, jax.Array] | None = None) -> Output:
+        weights = self.variable("constants", "weights", jnp.ones, len(self.modalities)).value
+        shares = [
+            weight * inputs[name].present for weight, name in zip(weights, self.modalities, strict=True)
+        ]
         x = jnp.zeros(())
         for position, modality in enumerate(self.modalities):
-            values, present = inputs[modality]
+            values = inputs[modality].values
             centre = self.variable("constants", f"centre_{position}", jnp.zeros, values.shape[-1]).value
             scale = self.variable("constants", f"scale_{position}", jnp.ones, values.shape[-1]).value
-            values = (values - centre) * scale * present[..., None, None]
+            values = (values - centre) * scale
             if seeds is not None and self.dropout:
                 values = dropout(values, seeds[modality][..., None], self.dropout)
-            x += Dense(self.dense[0], name=f"input_{position}")(values)
-        x = nn.relu(x)
+            x += shares[position][..., None, None] * Dense(self.dense[0], name=f"input_{position}")(values)
+        # A weak modality comes to full strength when it is alone, so that its weights need not grow to get there.
+        x = nn.relu(x * jax.lax.rsqrt(sum(share**2 for share in shares) + 1e-12)[..., None, None])
         for depth, width in enumerate(self.dense[1:], start=1):
             x = nn.relu(Dense(width, name=f"dense_{depth}")(x))
         for depth, width in enumerate(self.recurrent):
             x = GRU(width, name=f"gru_{depth}")(x)
         latent = x[..., -1, :] if self.recurrent else x.mean(axis=-2)
-        return Output(Dense(self.classes, gain=0.1, name="output")(latent), latent)
+        logits = Dense(self.classes, name="output")(latent)
+        if seeds is None:
+            # With part of the evidence absent, the answer is less sure.
+            logits *= jnp.sqrt(sum(shares) / weights.sum())[..., None]
+        return Output(logits, latent)

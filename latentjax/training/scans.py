@@ -12,9 +12,10 @@ import optax
 
 from latentjax.data.examples import Examples, gather
 from latentjax.data.pairing import draw_by_class
+from latentjax.data.feature_scaling import fit_scaling
 from latentjax.data.splits import Labels
 from latentjax.models.autoencoders import SCORES
-from latentjax.models.layers import Input
+from latentjax.models.layers import Input, initial_params
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
 from latentjax.settings import Settings
@@ -50,40 +51,22 @@ def train_scan_head(
     cases = labels.labelled(cases)
     modalities = tuple(name for name in examples.banks if name != SCORES)
     head = ScanHead(modalities, len(labels.classes), settings.dense, settings.recurrent, settings.dropout)
-    constants = {}
-    for position, modality in enumerate(modalities):
-        centre, spread = feature_moments(examples, labels, cases, modality)
-        constants |= {f"centre_{position}": centre, f"scale_{position}": 1 / spread}
+    constants = fit_scaling(examples, labels, cases, modalities, settings.relevance)
     banks = {modality: examples.banks[modality] for modality in modalities}
     widths = tuple(bank.shape[1] for bank in banks.values())
+    params = initial_params(_shapes(head, widths), np.random.default_rng((*seed, 1, 1)))
+    for position in range(len(modalities)):
+        params[f"input_{position}"]["bias"] += settings.first_bias
     params = train(
         GridLoss(head, settings.label_smoothing),
         Schedule(settings.steps, settings.learning_rate, settings.weight_decay),
-        _initial(head, widths, np.random.default_rng(seed).integers(2**31, dtype=np.int32)),
+        params,
         (constants, banks),
         functools.partial(draw_grids, examples, labels, cases, modalities, settings),
         seed,
         on_steps,
     )
     return Network(head, params, constants)
-
-
-def feature_moments(
-    examples: Examples, labels: Labels, cases: np.ndarray, modality: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and spread of each feature over `cases`, with every subject weighing the same."""
-    bank, index = examples.banks[modality], examples.index[modality][examples.rows(cases)]
-    weights = examples.weights(cases, labels.subjects)[:, None] * (index >= 0)
-    weights = np.bincount(index.clip(0).ravel(), weights.ravel(), len(bank)) / max(weights.sum(), 1e-9)
-    used = np.flatnonzero(weights)
-    mean, square = np.zeros((2, bank.shape[1]))
-    for block in np.array_split(used, len(used) // 2048 + 1):
-        values = bank[block].astype(np.float64)
-        mean += np.einsum("i,ij->j", weights[block], values)
-        square += np.einsum("i,ij,ij->j", weights[block], values, values)
-    variance = np.maximum(square - mean**2, 0)
-    # The floor keeps a channel that is all but dead in training from dominating when it fires later.
-    return mean.astype(np.float32), np.sqrt(variance + 0.01 * variance.mean() + 1e-12).astype(np.float32)
 
 
 def draw_grids(
@@ -111,10 +94,10 @@ def draw_grids(
     return Batch({"drawn": {longest: drawn.pop(longest)}, "weight": weight.astype(np.float32)}, drawn)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _initial(head: ScanHead, widths: tuple[int, ...], seed: jax.Array) -> Any:
+@functools.cache
+def _shapes(head: ScanHead, widths: tuple[int, ...]) -> Any:
     inputs = {
-        modality: Input(jnp.zeros((1, 1, width)), jnp.ones(1))
+        modality: Input(np.zeros((1, 1, width), np.float32), np.ones(1, np.float32))  # type: ignore[arg-type]
         for modality, width in zip(head.modalities, widths, strict=True)
     }
-    return head.init(jax.random.key(seed, impl="rbg"), inputs)["params"]
+    return jax.eval_shape(lambda: head.init(jax.random.key(0), inputs))["params"]

@@ -16,7 +16,7 @@ from latentjax.data.pairing import draw_by_class, draw_rows
 from latentjax.data.score_encoding import fit_encoding
 from latentjax.data.splits import Labels
 from latentjax.models.autoencoders import SCORES, Encoding, Ensemble, Stack, activate, encode
-from latentjax.models.layers import Dense, dropout
+from latentjax.models.layers import Dense, dropout, initial_params
 from latentjax.models.network import Network
 from latentjax.settings import Settings
 from latentjax.training.loop import Schedule, State, check_finite, run_steps
@@ -43,12 +43,15 @@ class GridPoint(NamedTuple):
 
 
 class Job(NamedTuple):
-    """What one training set gives its members. Batches are rows of scores, each with its dropout seed."""
+    """What one training set gives its members. Batches are rows of scores, each with its dropout seed.
+
+    `members` has, for each member, its own dropout seed, starting weights and decoders.
+    """
 
     encoding: Encoding
     pretraining: tuple[np.ndarray, np.ndarray]
     fine_tuning: tuple[np.ndarray, np.ndarray]
-    member_seeds: np.ndarray
+    members: Any
 
 
 def train_ensembles(
@@ -74,11 +77,13 @@ def train_ensembles(
 
     def train_together(call: tuple[int, range]) -> int:
         group, sets = call
-        widths, bins = groups[group]
+        widths = groups[group][0]
         steps = settings.sae_steps if classes else 0
         recipe = Recipe(widths, module.classes, settings.sae_learning_rate, settings.pretrain_steps, steps)
         jobs = [
-            _job(examples, labels, training_sets[at], settings, bins, len(points), (*seeds[at], group))
+            _job(
+                examples, labels, training_sets[at], settings, groups[group], len(points), (*seeds[at], group)
+            )
             for at in sets
             if at < len(networks)
         ]
@@ -117,11 +122,12 @@ def _job(
     labels: Labels,
     cases: np.ndarray,
     settings: Settings,
-    bins: int,
+    group: tuple[tuple[int, ...], int],
     members: int,
     seed: tuple[int, ...],
 ) -> Job:
     rng = np.random.default_rng(seed)
+    widths, bins = group
     index, classes = examples.index[SCORES][:, 0], len(labels.classes)
     rows = index[examples.rows(cases)]
     encoding = fit_encoding(examples.banks[SCORES][rows], examples.weights(cases, labels.subjects), bins)
@@ -130,6 +136,8 @@ def _job(
     each_class = -(-settings.sae_batch // max(classes, 1))
     supervised = draw_by_class(rng, examples, labels, cases, SCORES, settings.sae_steps * each_class)
 
+    shapes = _shapes((encoding.centre.size, *widths), max(classes, 1), members)
+
     def seeded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return rows, rng.integers(2**32, size=rows.shape, dtype=np.uint32)
 
@@ -137,26 +145,40 @@ def _job(
         encoding,
         seeded(unsupervised.reshape(-1, shape[1])),
         seeded(supervised.reshape(settings.sae_steps, each_class * classes)),
-        rng.integers(2**32, size=members, dtype=np.uint32),
+        (rng.integers(2**32, size=members, dtype=np.uint32), *initial_params(shapes, rng)),
+    )
+
+
+@functools.cache
+def _shapes(widths: tuple[int, ...], classes: int, members: int) -> Any:
+    """Of the members' stacks, and of their decoders. `widths` starts with that of the input."""
+
+    def init(module: Any, width: int) -> Any:
+        return module.init(jax.random.key(0), jnp.zeros((1, width)))["params"]
+
+    return jax.eval_shape(
+        lambda: (
+            init(Stack(widths[1:], classes, members), widths[0]),
+            [{"output": init(Dense(out, members), width)} for out, width in itertools.pairwise(widths)],
+        )
     )
 
 
 @functools.lru_cache(maxsize=16)
 def _compiled(recipe: Recipe) -> Callable[..., tuple[Any, jax.Array]]:
     def train_set(scores: jax.Array, job: Job, grid: GridPoint) -> tuple[Any, jax.Array]:
-        return jax.vmap(functools.partial(train_stack, recipe, scores, job))(grid, job.member_seeds)
+        return jax.vmap(functools.partial(train_stack, recipe, scores, job))(grid, job.members)
 
     sets = jax.vmap(train_set, (None, 0, None))
     return jax.pmap(sets, runtime.DEVICE_AXIS, in_axes=(None, 0, None), devices=jax.local_devices())
 
 
 def train_stack(
-    recipe: Recipe, scores: jax.Array, job: Job, point: GridPoint, seed: jax.Array
+    recipe: Recipe, scores: jax.Array, job: Job, point: GridPoint, member: Any
 ) -> tuple[Any, jax.Array]:
     """Greedy pretraining of each autoencoder, then fine-tuning of the stack. Gives the weights and last loss."""
     stack = Stack(recipe.widths, recipe.classes)
-    key, *decoder_keys = jax.random.split(jax.random.key(seed), len(recipe.widths) + 1)
-    params = stack.init(key, encode(scores[0], job.encoding))["params"]
+    seed, params, decoders = member
     loss = jnp.zeros(())
 
     def minimise(objective: Any, params: Any, batches: Any, steps: int) -> tuple[Any, jax.Array]:
@@ -185,10 +207,8 @@ def train_stack(
         return optax.softmax_cross_entropy(logits, targets).mean()
 
     for depth in range(len(recipe.widths) if recipe.pretrain_steps else 0):
-        encoder = params[f"encoder_{depth}"]
-        decoder = Dense(len(encoder["kernel"]), gain=0.1).init(decoder_keys[depth], encoder["bias"])["params"]
         objective = functools.partial(reconstruction, depth)
-        pair = {"encoder": encoder, "decoder": decoder}
+        pair = {"encoder": params[f"encoder_{depth}"], "decoder": decoders[depth]["output"]}
         pair, loss = minimise(objective, pair, job.pretraining, recipe.pretrain_steps)
         params = {**params, f"encoder_{depth}": pair["encoder"]}
     if recipe.steps:
