@@ -23,6 +23,7 @@ from latentjax.diagnosis.prototypes import Prototype, Prototypes
 from latentjax.diagnosis.referral import Referral, Span
 from latentjax.errors import InputError
 from latentjax.models.autoencoders import Ensemble
+from latentjax.models.bridge import Bridged
 from latentjax.models.fusion import Fusion
 from latentjax.models.layers import Input
 from latentjax.models.network import Network
@@ -33,7 +34,12 @@ from latentjax.settings import DEFAULT_WEIGHTS, Settings
 
 FORMAT = 1
 MANIFEST, ARRAYS = "model.json", "arrays"
-MODULES: dict[str, type[nn.Module]] = {"scan_head": ScanHead, "ensemble": Ensemble, "fusion": Fusion}
+MODULES: dict[str, type[nn.Module]] = {
+    "scan_head": ScanHead,
+    "ensemble": Ensemble,
+    "fusion": Fusion,
+    "bridged": Bridged,
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,31 @@
+"""How a student learns from its teacher."""
+
+from dataclasses import dataclass
+
+from latentjax.errors import InputError
+from latentjax.reading import option
+
+# Training options that decide the features or the prototypes, which a student takes from its teacher.
+FIXED_BY_TEACHER = ("preset", "head", "prototypes", "clustering", "stage", "pooling", "precision", "window")
+_LOSSES = ("cross_entropy", "squared", "printed")
+
+
+@dataclass(frozen=True)
+class AdaptSettings:
+    """Options for adaptation. Each field is also a flag of the same name."""
+
+    eta: float = option(0.5, "Weight of the error of the output; the centroid loss has the rest (Eq. 25).")
+    loss: str = option("cross_entropy", "The centroid loss: cross_entropy, squared, or printed for Eq. 24.")
+    distil: float = option(0.0, "Share of the teacher's probabilities in the target of the output.")
+    adapt_steps: int = option(50, "Training steps on Eq. 25.")
+    adapt_learning_rate: float = option(1e-3, "Peak learning rate of those steps.")
+
+    def __post_init__(self) -> None:
+        if self.loss not in _LOSSES:
+            raise InputError(f"--loss must be {' or '.join(_LOSSES)}, but is {self.loss!r}.")
+        for name, (low, high) in _RANGES.items():
+            if not low <= (value := getattr(self, name)) <= high:
+                raise InputError(f"--{name} must be from {low:,} to {high:,}, but is {value!r}.")
+
+
+_RANGES = {"eta": (0, 1), "distil": (0, 1), "adapt_steps": (1, 1_000_000), "adapt_learning_rate": (0, 1)}

@@ -1,0 +1,98 @@
+"""`adapt`."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from latentjax.adapt_settings import FIXED_BY_TEACHER, AdaptSettings
+from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model
+from latentjax.api.training import save_model
+from latentjax.data.cohort import Cohort
+from latentjax.data.sources import Data
+from latentjax.data.tables.spelling import fold_name
+from latentjax.diagnosis.adaptation import adapt_model, narrow
+from latentjax.diagnosis.fingerprints import name_some
+from latentjax.diagnosis.model import Model
+from latentjax.errors import InputError
+from latentjax.options import split_options
+from latentjax.outputs import PathLike, check_free
+from latentjax.reading import Reading
+from latentjax.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def adapt(
+    teacher: Model | PathLike,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    weights: str | None = None,
+    **options: Any,
+) -> Model:
+    """Trains a student that answers with the prototypes of `teacher`, and stores it in the new folder `out`.
+
+    `inputs` names those of the teacher's modalities and columns that the student keeps, or `ignore` those that it
+    does without. `data` is the clinic's own, with labels. The other `options` are fields of `AdaptSettings`, and of
+    `Reading` and `Settings` for where the student differs from the teacher.
+    """
+    check_free(out)
+    reading, training, adapting = split_options(options, Reading, Settings, AdaptSettings)
+    if fixed := [name for name in training if name in FIXED_BY_TEACHER]:
+        raise InputError(f"--{fixed[0]} is fixed by the teacher. Leave it out.")
+    settings = AdaptSettings(**adapting)
+    teacher = open_model(teacher, weights)
+    inputs = choose_inputs(teacher, reading.pop("inputs", ()), reading.pop("ignore", ()))
+    cohort = _read(teacher, data, inputs, reading)
+    student = adapt_model(teacher, cohort, inputs, training, settings)
+    student = dataclasses.replace(student, reading=dataclasses.replace(student.reading, **reading))
+    if out is not None:
+        save_model(student, out)
+    return student
+
+
+def choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str]) -> tuple[str, ...]:
+    """The student's inputs, in the teacher's spelling and order."""
+    names = {fold_name(name): name for name in (*teacher.encoder.modalities, *teacher.encoder.columns)}
+    choice = f"The teacher's inputs are: {name_some(list(names.values()))}."
+    if not inputs and not ignore:
+        raise InputError(
+            f"Name the student's inputs with --inputs, or those it lacks with --ignore. {choice}"
+        )
+    if strange := [name for name in (*inputs, *ignore) if fold_name(name) not in names]:
+        raise InputError(f"The teacher has no input '{strange[0]}', so its student cannot. {choice}")
+    kept = set(map(fold_name, inputs or names)) - set(map(fold_name, ignore))
+    if not kept:
+        raise InputError(f"--ignore leaves the student no input. {choice}")
+    return tuple(name for key, name in names.items() if key in kept)
+
+
+def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[str, Any]) -> Cohort:
+    """The cases that have any of `inputs`, with whatever else of the teacher's inputs `data` holds."""
+    encoder = teacher.encoder
+    if isinstance(data, pd.DataFrame) or Path(data).is_file():
+        from latentjax.data.tables.files import open_table
+
+        own = {name: value for name, value in options.items() if name in OWN_TO_FILE}
+        table = open_table(data if isinstance(data, pd.DataFrame) else Path(data), Reading(**own))
+        held = [name for name in (*encoder.modalities, *encoder.columns) if table.find(name)]
+    else:
+        held = list(encoder.modalities)
+    reader = dataclasses.replace(teacher, encoder=narrow(encoder, {*inputs, *held}))
+    cohort = read_for_model(reader, data, options)
+    measured = cohort.scores.filter(inputs).notna()
+    for name in inputs:
+        if name not in cohort.modalities and not (name in measured and measured[name].any()):
+            raise InputError(f"No subject of the data has {name}. Add it, or correct --inputs.")
+    if len(measured.columns):
+        return cohort
+    usable = [bool(case.scans.keys() & set(inputs)) for case in cohort.cases]
+    for case in (case for case, kept in zip(cohort.cases, usable, strict=True) if not kept):
+        visit = f", visit {case.visit}," if case.visit else ""
+        log.warning("Subject %s%s is left out: no %s", case.subject, visit, " or ".join(inputs))
+    return dataclasses.replace(cohort, cases=tuple(itertools.compress(cohort.cases, usable)))
