@@ -12,7 +12,7 @@ from latentjax.data.splits import Labels, Split
 from latentjax.diagnosis.study import Study, label_cases
 from latentjax.errors import InputError
 from latentjax.evaluation import learners
-from latentjax.evaluation.baselines import case_features, refitted_baselines
+from latentjax.evaluation.baselines import CONVENTIONAL, case_features, refitted_baselines
 from latentjax.evaluation.cross_validation import make_splits
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.options import Folding
@@ -52,7 +52,7 @@ def test_each_baseline_finds_its_own_signal_and_no_other(monkeypatch):
     repeats = make_splits(study, Folding(2, 1))
     tables = refitted_baselines(study, repeats)
     aucs = {name: Scorer(("a", "b"), "b").figures(table)["auc"]["value"] for name, table in tables.items()}
-    for name in ("logistic_regression", "random_forest", "only_dat", "acquisition", "binding_ratio"):
+    for name in (*CONVENTIONAL, "only_dat", "acquisition", "binding_ratio"):
         assert aucs.pop(name) > 0.9
     assert aucs.pop("majority") == 0.5
     assert set(aucs) == {"only_mri", "age_and_sex"} and max(aucs.values()) < 0.7
@@ -67,19 +67,15 @@ def test_features_are_averaged_over_a_cases_images():
     assert np.isnan(features["dat"]).all(axis=1).tolist() == [False] * (SIZE - 4) + [True] * 4
 
 
-@pytest.mark.parametrize("columns", [5, 200])
-def test_logistic_regression_is_scikit_learns(columns, monkeypatch):
-    monkeypatch.setattr(learners, "PENALTIES", [0.1])
-    x = np.random.default_rng(0).normal(0.4 * ILL[:, None], size=(SIZE, columns)) * np.arange(1, columns + 1)
-    z = StandardScaler().fit(x[:30]).transform(x)
-    expected = LogisticRegression(C=0.1).fit(z[:30], ILL[:30]).predict_proba(z[30:])
-    split = Split(np.arange(30), np.arange(30, SIZE))
-    np.testing.assert_allclose(
-        learners.logistic_regression(x, scan_study().labels, split, (0,)), expected, atol=5e-3
-    )
+def test_logistic_regression_is_scikit_learns_and_tuning_tames_it_on_noise():
+    x, labels = np.random.default_rng(0).normal(size=(SIZE, 20)) * np.arange(1, 21), scan_study().labels
+    z, split = StandardScaler().fit(x[:30]).transform(x), Split(np.arange(30), np.arange(30, SIZE))
+    expected = LogisticRegression().fit(z[:30], ILL[:30]).predict_proba(z[30:])
+    np.testing.assert_allclose(learners.logistic_regression(x, labels, split, (0,)), expected, atol=1e-6)
+    assert learners.tuned_logistic_regression(x, labels, split, (0,)).std() < expected.std() / 2
 
 
-@pytest.mark.parametrize("learner", [learners.logistic_regression, learners.random_forest])
+@pytest.mark.parametrize("learner", [getattr(learners, name) for name in CONVENTIONAL])
 def test_a_learner_sees_nothing_of_the_other_tested_subjects(learner, monkeypatch):
     monkeypatch.setattr(learners, "TREES", 10)
     x, labels = np.random.default_rng(0).normal(ILL[:, None], size=(SIZE, 4)), scan_study().labels

@@ -2,7 +2,6 @@ import dataclasses
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
@@ -13,16 +12,15 @@ from latentjax.diagnosis.prototypes import Annotation
 from latentjax.errors import InputError
 from latentjax.report.centroid_figure import write_centroid_figure
 from latentjax.report.pages import write_prototypes_page
-from tests.test_evaluation import COLUMNS, QUICK, people
 
 NAMES = ["<b id=made>Zoë</b>", "=1+1", 'O\'Brien & "Sons" {{ 7*7 }}']
 NOTE = "</textarea><b id=made>λ < 2</b>\nsecond line"
 QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 
-@pytest.fixture(scope="module")
-def model():
-    return latentjax.train(people(48, 0), **COLUMNS, **QUICK)
+@pytest.fixture
+def model(score_model):
+    return score_model
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +60,12 @@ def write_annotations(path, model, annotations, encoding="utf-8"):
     return path
 
 
-def test_a_note_typed_in_the_report_reaches_the_predictions(model, open_page, tmp_path, monkeypatch):
+def test_a_note_typed_in_the_report_reaches_the_predictions(
+    model, make_scores, open_page, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    new = people(20, 1)
-    new.loc[:2, "id"] = NAMES
+    new = make_scores(20, 1)
+    new.loc[:2, "person"] = NAMES
     new.to_csv("new.csv", index=False)
     latentjax.save_model(model, "model")
     number = latentjax.evaluate(model, new, "result").predictions["prototype"][0]
@@ -89,39 +89,42 @@ def test_a_note_typed_in_the_report_reaches_the_predictions(model, open_page, tm
 
     text = open_page(tmp_path / "p.html").inner_text("main")
     assert all(part in text for part in [*NAMES, NOTE])
-    write_prototypes_page(latentjax.load_model("noted"), tmp_path / "cards.html")
-    notes = open_page(tmp_path / "cards.html").locator("[name=note]")
+    notes = open_page(tmp_path / "noted" / "prototypes.html").locator("[name=note]")
     assert notes.nth(number - 1).input_value() == NOTE
 
 
-def test_cards_show_each_slice_of_the_exemplar_and_name_no_subject(model, open_page, tmp_path):
-    count = len(model.prototypes.cards)
-    mri = np.random.default_rng(0).integers(256, size=(count, 224, 224, 3), dtype=np.uint8)
-    dat = mri * (np.arange(count) > 0)[:, None, None, None].astype(np.uint8)
-    prototypes = dataclasses.replace(model.prototypes, images={"dat": dat, "mri": mri})
-    write_prototypes_page(dataclasses.replace(model, prototypes=prototypes), tmp_path / "cards.html")
-    page = open_page(tmp_path / "cards.html")
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [224] * (4 * count - 1)
-    assert not set(page.inner_text("body").split()) & set(people(48, 0)["id"])
+def test_pages_show_the_scans_and_only_the_subjects_page_names_anyone(
+    scan_model, phantom, open_page, tmp_path
+):
+    write_prototypes_page(scan_model, tmp_path / "cards.html")
+    subjects = latentjax.predict(scan_model, phantom, page=tmp_path / "subjects.html")["subject"]
+    for name, pictures, named in [
+        ("cards", 4 * len(scan_model.prototypes.cards), 0),
+        ("subjects", 2 * 20, 20),
+    ]:
+        page = open_page(tmp_path / f"{name}.html")
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [224] * pictures
+        content = page.content()
+        assert sum(subject in content for subject in subjects) == named
 
 
-def test_the_subjects_page_shows_the_score_that_is_out_of_range(model, tmp_path):
-    new = people(4, 1)
-    new.loc[3, "c"] = 123_456
+def test_the_subjects_page_shows_the_score_that_is_out_of_range(model, make_scores, tmp_path):
+    new = make_scores(4, 1)
+    new.loc[3, "span"] = 123_456
     latentjax.predict(model, new, page=tmp_path / "page.html")
     cards = (tmp_path / "page.html").read_text("utf-8").split("<article")[1:]
-    (card,) = (card for card in cards if "p3" in card)
-    assert all(part in card for part in ("c (outside the range)", "123456", "a score is out of range"))
+    (card,) = (card for card in cards if "p1-003" in card)
+    assert all(part in card for part in ("span (outside the range)", "123456", "a score is out of range"))
 
 
-def test_annotating_changes_only_the_prototypes_that_the_file_names(model, tmp_path):
+def test_annotating_changes_only_the_prototypes_that_the_file_names(model, make_scores, tmp_path):
     first = write_annotations(tmp_path / "a.json", model, {1: {"name": "early"}, 2: {"name": "late"}})
     second = write_annotations(tmp_path / "b.json", model, {2: {"stage": 3, "note": " slow "}}, "utf-8-sig")
     noted = latentjax.annotate(latentjax.annotate(model, first), second)
     expected = [Annotation("early"), Annotation("", "3", "slow"), Annotation()]
     assert [card.annotation for card in noted.prototypes.cards[:3]] == expected
     before, after = (
-        latentjax.predict(one, people(9, 1)).drop(columns="annotation") for one in (model, noted)
+        latentjax.predict(one, make_scores(9, 1)).drop(columns="annotation") for one in (model, noted)
     )
     pd.testing.assert_frame_equal(before, after)
 

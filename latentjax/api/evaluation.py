@@ -102,6 +102,8 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     scorer = Scorer(study.labels.classes, study.positive, refitted=True, prevalence=scoring.prevalence)
     repeats = make_splits(study, folding)
     table, first, tested = _run(study, repeats)
+    if folding.by_site:
+        table["site"] = [study.cohort.cases[at].site for at in table.index]
     baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
     test = None
     if scoring.permutations:

@@ -18,14 +18,13 @@ from latentjax.evaluation.cross_validation import Repeats, join_folds
 from latentjax.models.autoencoders import SCORES
 from latentjax.training.inference import run_network
 
+CONVENTIONAL = ("logistic_regression", "tuned_logistic_regression", "random_forest")
+
 
 def conventional_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
-    """Out-of-fold predictions of `logistic_regression` and `random_forest` on the network's features."""
+    """Out-of-fold predictions of each conventional learner on the network's features."""
     features = np.hstack(list(case_features(study.examples).values()))
-    return {
-        "logistic_regression": _refit(study, repeats, features),
-        "random_forest": _refit(study, repeats, features, forest=True),
-    }
+    return {learner: _refit(study, repeats, features, learner) for learner in CONVENTIONAL}
 
 
 def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
@@ -44,7 +43,7 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
         known = ~np.isnan(each).all(axis=1)
         if known[tested].any():
             alike = (each[known] == each[known][0]).all()
-            table = majority if alike else _refit(study, repeats, each)
+            table = majority if alike else _refit(study, repeats, each, "logistic_regression")
             baselines[name] = table[known[table.index]]
     return baselines
 
@@ -81,15 +80,15 @@ def _pooled(examples: Examples, name: str) -> np.ndarray:
     return np.stack(pooled)
 
 
-def _refit(study: Study, repeats: Repeats, features: np.ndarray, forest: bool = False) -> pd.DataFrame:
+def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -> pd.DataFrame:
     from latentjax.evaluation import learners  # scikit-learn is slow to import, and `evaluate` fits nothing.
 
-    labels, learner = study.labels, learners.random_forest if forest else learners.logistic_regression
+    labels, learn = study.labels, getattr(learners, learner)
 
     def run(job: tuple[int, int, Split]) -> pd.DataFrame:
         repeat, fold, (train, test) = job
         seed = (study.settings.seed, repeat, fold)
-        probabilities = learner(features, labels, Split(labels.labelled(train), test), seed)
+        probabilities = learn(features, labels, Split(labels.labelled(train), test), seed)
         return _table(study.cohort, labels, test, probabilities).assign(fold=fold + 1, repeat=repeat + 1)
 
     jobs = [

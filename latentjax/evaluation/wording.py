@@ -14,10 +14,12 @@ METHODS = {
 BASELINES = {
     "majority": "Majority class",
     "logistic_regression": "Logistic regression",
+    "tuned_logistic_regression": "Logistic regression, tuned",
     "random_forest": "Random forest",
     "age_and_sex": "Age and sex alone",
     "acquisition": "Acquisition details alone",
     "binding_ratio": "Striatal binding ratio",
+    "only_scores": "Scores alone",
 }
 METRICS = {
     "auc": "AUC",
@@ -41,9 +43,9 @@ TARGETS = {
     False: "how well this model does on new subjects from the population that these were drawn from",
 }
 BASELINES_NOTES = {
-    True: "Each was fitted on the network's folds. The forest and the logistic regression see the network's "
-    "features, averaged over each subject's images or rows. The others, bar the majority, are logistic "
-    "regressions, and run where the data has their input.",
+    True: "Each was fitted on the network's folds. Logistic regression and the forest see the network's "
+    "features, averaged over each subject's images or rows. Age and sex, acquisition details, each input "
+    "alone and the binding ratio each feed a logistic regression, where the data has them.",
     False: "Only baselines that need no training apply here: the majority class, this model given one input "
     "alone, and the binding ratio of DaT volumes. cross_validate adds logistic regression, a random forest, "
     "age and sex, and acquisition details.",
@@ -56,7 +58,7 @@ DESIGNS = {
 
 
 def baseline_name(name: str) -> str:
-    return BASELINES.get(name) or f"Only {name.removeprefix('only_')}"
+    return BASELINES.get(name) or f"{name.removeprefix('only_').upper()} alone"
 
 
 def metric_names(metrics: Mapping[str, Any]) -> dict[str, str]:

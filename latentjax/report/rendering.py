@@ -35,7 +35,12 @@ def scan_pictures(model: Model, modality: str, image: np.ndarray) -> list[str]:
     """One input of the backbone as data addresses: three slices, one image, or none if it is black."""
     if not image.any():
         return []
-    is_triplet = modality in map(str.lower, model.reading.triplets)
+    is_triplet, is_dat = (
+        modality in map(str.lower, names) for names in (model.reading.triplets, model.reading.striatal)
+    )
+    # Exported slices are often too dark to read. In DaT or colour scans brightness is the finding.
+    if not is_dat and (is_triplet or (image == image[..., :1]).all()):
+        image = (image * (255 / np.quantile(image[image > 0], 0.999))).clip(max=255).astype(np.uint8)
     return [_address(one) for one in (np.moveaxis(image, -1, 0) if is_triplet else [image])]
 
 
@@ -51,7 +56,6 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader("latentjax.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {
