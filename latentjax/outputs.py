@@ -1,6 +1,9 @@
 """Writing results: whole or not at all, never over an older one, and with text that stays text."""
 
+import errno
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,13 +33,36 @@ def staged(path: PathLike) -> Iterator[Path]:
     """A temporary place for a file or folder, which becomes `path` if the block ends well."""
     check_free(path)
     path = Path(path).absolute()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        yield Path(folder) / path.name
-        check_free(path)
-        if path.is_dir():
-            path.rmdir()
-        (Path(folder) / path.name).rename(path)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".partial-{path.name[:100]}.", dir=path.parent) as folder:
+            yield Path(folder) / path.name
+            check_free(path)
+            if path.is_dir():
+                path.rmdir()
+            (Path(folder) / path.name).rename(path)
+
+
+def remove_partial(folder: Path, pattern: str = "*") -> None:
+    """Removes what a killed process had staged for the names in `folder` that match `pattern`."""
+    for partial in folder.glob(f".partial-{pattern}.????????"):
+        shutil.rmtree(partial)
+
+
+@contextmanager
+def writing(path: Path, remedy: str = "Make room there") -> Iterator[None]:
+    """Reports a full disk, which the system does without saying where, and Orbax only inside a message."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        inside = re.search(r"os_error_code='(\d+)'", str(error))
+        code = int(inside[1]) if inside else getattr(error, "errno", None)
+        if code not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"There is no room to write to {path} ({os.strerror(code)}). {remedy}, and run again. "
+            "If the run has checkpoints, add --resume."
+        ) from None
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

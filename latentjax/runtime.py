@@ -12,6 +12,7 @@ import platformdirs
 from tqdm.auto import tqdm
 
 DEVICE_AXIS = "devices"
+MOVE_CACHE = "Make room there or set LATENTJAX_CACHE to another folder"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -53,7 +54,8 @@ def ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # An interrupt does not wait for work that is under way.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def progress(what: str, total: int, unit: str) -> tqdm:

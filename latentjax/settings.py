@@ -45,6 +45,13 @@ class Settings:
     relevance: bool = option(True, "Scale each input by how well it tells the training classes apart.")
     label_smoothing: float = option(0.3, "Label smoothing of the scan head.")
 
+    fine_tune: int = option(0, "Also train ResNet-50, from this stage up to --stage. 0 leaves it frozen.")
+    tune_steps: int = option(100, "Steps of fine-tuning, which follow the head's own.")
+    tune_pairs: tuple[int, ...] = option((8, 8), "As --pairs, for a step of fine-tuning.")
+    tune_learning_rate: float = option(2e-5, "Peak learning rate of fine-tuning.")
+    augment: float = option(1.0, "Strength of the random turns, zooms and shifts in fine-tuning. 0 for none.")
+    flip: bool = option(False, "Also mirror left and right in fine-tuning, where the side does not matter.")
+
     layers: tuple[str, ...] = option(("64-16",), "Grid: the widths of a stack of autoencoders, as in 128-16.")
     bins: tuple[int, ...] = option((3, 10), "Grid: quantile bins for each score. 1 is a plain z-score.")
     sparsity: tuple[float, ...] = option((0.1,), "Grid: weight of the first layer's KL penalty.")
@@ -62,8 +69,14 @@ class Settings:
             values = value if isinstance(value, tuple) else (value,)
             if not all(map(holds, values)) or (not values and name != "recurrent"):
                 raise InputError(f"--{name} must be {requirement}, but is {value!r}.")
-        if len(self.pairs) != 2:
-            raise InputError(f"--pairs takes two numbers, as in 32,8, but is {self.pairs!r}.")
+        for name in ("pairs", "tune_pairs"):
+            if len(value := getattr(self, name)) != 2:
+                raise InputError(f"--{name} takes two numbers, as in 32,8, but is {value!r}.")
+        if self.fine_tune > self.stage:
+            raise InputError(
+                f"--fine_tune={self.fine_tune} lies past --stage={self.stage}, which gives the features. "
+                "Lower the one or raise the other."
+            )
         if self.head and bool(self.recurrent) != (self.head == "cnn_rnn"):
             raise InputError("GRU layers (--recurrent) go with --head=cnn_rnn, and that head needs one.")
 
@@ -84,13 +97,17 @@ _REQUIREMENTS = {
     "pooling": _one_of("mean", "max"),
     "precision": _one_of("float32", "bfloat16"),
     "stage": _between(1, 4),
+    "fine_tune": _between(0, 4),
+    "augment": _between(0, 5),
     "inner_folds": ("0, or from 2 to 20", lambda value: value == 0 or 2 <= value <= 20),
     "layers": ("widths under 10,000, as in 128-16", re.compile(r"[1-9]\d{0,3}(-[1-9]\d{0,3})*").fullmatch),
     **dict.fromkeys(("prototypes", "window", "bins", "least_members"), _between(1, 100)),
-    **dict.fromkeys(("dense", "recurrent", "pairs", "sae_batch"), _between(1, 16_384)),
-    **dict.fromkeys(("steps", "sae_steps"), _between(1, 1_000_000)),
+    **dict.fromkeys(("dense", "recurrent", "pairs", "tune_pairs", "sae_batch"), _between(1, 16_384)),
+    **dict.fromkeys(("steps", "tune_steps", "sae_steps"), _between(1, 1_000_000)),
     "pretrain_steps": _between(0, 1_000_000),
-    **dict.fromkeys(("learning_rate", "sae_learning_rate"), ("above 0", lambda value: value > 0)),
+    **dict.fromkeys(
+        ("learning_rate", "tune_learning_rate", "sae_learning_rate"), ("above 0", lambda value: value > 0)
+    ),
     **dict.fromkeys(("weight_decay", "decay", "sparsity", "first_bias"), _between(0, 1000)),
     **dict.fromkeys(("dropout", "modality_dropout", "noise", "label_smoothing"), _between(0, 0.95)),
     "referral_risk": _between(0.001, 0.5),
@@ -134,4 +151,6 @@ def make_settings(options: Mapping[str, Any], has_scans: bool) -> Settings:
             f"--head={head} does not suit this data, which has {'scans' if has_scans else 'no scans'}. "
             "Leave --head out, or choose other --inputs."
         )
+    if settings.fine_tune and not has_scans:
+        raise InputError("--fine_tune trains the network for scans, and this data has none. Leave it out.")
     return settings

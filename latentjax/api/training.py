@@ -3,20 +3,22 @@
 from typing import Any
 
 from latentjax.api.inputs import open_study
+from latentjax.api.running import resumable
 from latentjax.data.sources import Data
 from latentjax.diagnosis.fitting import fit
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.storage import write_model
-from latentjax.outputs import PathLike, check_free, staged
+from latentjax.outputs import PathLike, staged
 from latentjax.report.pages import write_prototypes_page
+from latentjax.training.checkpoints import orbax_alone
 
 
+@resumable
 def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
     """Trains a model with its prototypes on all of `data`, and stores it in the new folder `out`.
 
-    `options` are the fields of `Reading` and `Settings`.
+    `options` are the fields of `Reading`, `Settings` and `Running`.
     """
-    check_free(out)
     study = open_study(data, options)
     (fitted,) = fit(study, [study.cases])
     if out is not None:
@@ -26,6 +28,6 @@ def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
 
 def save_model(model: Model, out: PathLike) -> None:
     """Stores `model` in the new folder `out`, whole or not at all."""
-    with staged(out) as folder:
+    with staged(out) as folder, orbax_alone():
         write_model(model, folder)
         write_prototypes_page(model, folder / "prototypes.html")

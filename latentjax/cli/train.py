@@ -8,6 +8,7 @@ from latentjax.cli.flags import Command
 from latentjax.cli.printing import print_prototypes
 from latentjax.options import required
 from latentjax.reading import Reading
+from latentjax.run_options import Running
 from latentjax.settings import Settings
 
 
@@ -22,4 +23,4 @@ def run(**options: Any) -> None:
     print_prototypes(latentjax.train(**options), options["out"])
 
 
-COMMAND = Command(run, (Flags, Reading, Settings))
+COMMAND = Command(run, (Flags, Reading, Settings, Running))

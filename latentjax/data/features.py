@@ -2,11 +2,10 @@
 
 import functools
 import hashlib
-import os
-import tempfile
+import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentjax import runtime
+from latentjax import hosts, runtime
 from latentjax.data.cohort import IMAGE_SIZE, Series
 from latentjax.data.weights import load_weights, weights_digest
 from latentjax.errors import InputError
 from latentjax.models.resnet import ResNet50
+from latentjax.outputs import writing
 
 # Raise this when the same pixels and weights come to give other features.
 FEATURE_VERSION = 1
@@ -46,6 +46,10 @@ class Backbone:
     @classmethod
     def pretrained(cls, source: str, stage: int, pooling: tuple[str, ...], precision: str) -> "Backbone":
         return cls(source, _pretrained(source, stage)[1], stage, pooling, precision)
+
+    def tuned_to(self, params: Any) -> "Backbone":
+        """With other weights, and so with another digest and its own cached features."""
+        return replace(self, digest=weights_digest(params), tuned=params)
 
     @property
     def module(self) -> ResNet50:
@@ -82,7 +86,17 @@ def image_at(slices: np.ndarray, position: int, triplets: bool) -> np.ndarray:
 
 
 def encode_series(backbone: Backbone, series: Sequence[Series], triplets: bool, title: str) -> Encoded:
-    """Streams `series` through the backbone, holding only a few in memory."""
+    """Streams `series` through the backbone, holding only a few in memory. Each host reads only its share."""
+    own = series[hosts.own_share([image_count(one, triplets) for one in series])]
+    encoded = _encode(backbone, own, triplets, title)
+    if jax.process_count() == 1:
+        return encoded
+    shares = [Encoded(*hosts.from_host(host, list(encoded))) for host in range(jax.process_count())]
+    digests = [one for share in shares for one in share.slice_digests]
+    return Encoded(np.concatenate([share.features for share in shares]), digests)
+
+
+def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title: str) -> Encoded:
     cache = FeatureCache(backbone)
     total = sum(image_count(one, triplets) for one in series)
     features = np.empty((total, backbone.module.features), np.float32)
@@ -125,7 +139,7 @@ def encode_series(backbone: Backbone, series: Sequence[Series], triplets: bool, 
 
 
 class Extractor:
-    """Runs the backbone on every local device, always at one batch size: no image's result depends on others."""
+    """Runs the backbone on every local device, at one batch size: no image's result depends on others."""
 
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
@@ -168,10 +182,14 @@ class FeatureCache:
 
     def put(self, key: str, features: np.ndarray) -> None:
         path, values = self._path(key), features.astype("<f4").tobytes()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(_checksum(values) + values)
-        os.replace(partial.name, path)
+        partial = path.with_name(f".partial-{uuid.uuid4().hex}")
+        with writing(self._folder, runtime.MOVE_CACHE):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(_checksum(values) + values)
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:
         return self._folder / key[:2] / key[2:]

@@ -1,7 +1,9 @@
 """Training the networks of a study: for each training set, one on all of it and one for each inner fold."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,21 +11,32 @@ import numpy as np
 
 from latentjax import runtime
 from latentjax.data.examples import Encoder, Examples, case_weights
+from latentjax.data.features import Backbone
+from latentjax.data.image_stream import ImageStream
 from latentjax.data.splits import Labels, Split, stratified_folds
 from latentjax.diagnosis.calibration import fit_slopes, log_softmax
 from latentjax.diagnosis.study import Study
+from latentjax.models.autoencoders import Ensemble
 from latentjax.models.fusion import Fusion
 from latentjax.models.network import Network
+from latentjax.training.checkpoints import Run, Track, current_run
+from latentjax.training.fine_tuning import fine_tune
 from latentjax.training.inference import run_network
 from latentjax.training.scans import train_scan_head
 from latentjax.training.sweep import train_ensembles
 
 
 class Plan(NamedTuple):
-    """One network to train. `split.test` is the inner fold that it leaves out, empty for the final network."""
+    """One network to train. `split.test` is the inner fold that it leaves out, empty for the final one."""
 
     split: Split
     seed: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        """As in `repeat1-fold2-inner3`, from the numbers that follow the user's own in `seed`."""
+        *_, repeat, fold, inner = (0, *self.seed[1:])
+        return f"repeat{repeat + 1}-fold{fold + 1}-{f'inner{inner}' if inner else 'final'}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +61,12 @@ Family = list[Trained]
 def learn(study: Study, training_sets: Sequence[np.ndarray], seed: tuple[int, ...]) -> Iterator[Family]:
     """A family for each training set. None of them sees a case outside its set."""
     plans = [plan_family(study, cases, (*seed, at)) for at, cases in enumerate(training_sets)]
+    study, run = _with_pretrained_backbone(study), current_run()
     if not study.encoder.columns:
-        return _scan_families(study, plans)
+        return _scan_families(study, plans, run)
     if not study.encoder.modalities:
-        return _score_families(study, plans)
-    pairs = zip(_scan_families(study, plans), _score_families(study, plans), strict=True)
+        return _score_families(study, plans, run)
+    pairs = zip(_scan_families(study, plans, run), _score_families(study, plans, run), strict=True)
     return (_fuse(scans, scores, study.labels) for scans, scores in pairs)
 
 
@@ -73,26 +87,88 @@ def out_of_fold(family: Family, method: str = "__call__") -> np.ndarray:
     return np.concatenate([trained.pooled(trained.plan.split.test, method) for trained in family[1:]])
 
 
-def _scan_families(study: Study, plans: list[list[Plan]]) -> Iterator[Family]:
-    every = [plan for family in plans for plan in family]
-    with runtime.progress("Training heads", len(every) * study.settings.steps, "step") as bar:
+def _with_pretrained_backbone(study: Study) -> Study:
+    """A teacher's fine-tuned backbone may have memorised the subjects that a student's inner folds test."""
+    backbone = study.encoder.backbone
+    if backbone is None or backbone.tuned is None:
+        return study
+    backbone = Backbone.pretrained(backbone.source, backbone.stage, backbone.pooling, backbone.precision)
+    encoder = dataclasses.replace(study.encoder, backbone=backbone)
+    return dataclasses.replace(study, encoder=encoder, examples=encoder(study.cohort))
 
-        def train(plan: Plan) -> Trained:
-            cases = plan.split.train
-            network = train_scan_head(
-                study.examples, study.labels, cases, study.settings, plan.seed, bar.update
+
+def _track(run: Run, study: Study, plan: Plan, part: str) -> Track:
+    return run.track(f"{plan.name}-{part}", study.labels, plan.split.train)
+
+
+def _scan_families(study: Study, plans: list[list[Plan]], run: Run) -> Iterator[Family]:
+    every = [plan for family in plans for plan in family]
+    trained = (_fine_tuned if study.settings.fine_tune else _heads)(study, every, run)
+    for family in plans:
+        yield [next(trained) for _ in family]
+
+
+def _head(study: Study, plan: Plan, run: Run, on_steps: Callable[[int], object]) -> Trained:
+    track = _track(run, study, plan, "head")
+    network = train_scan_head(
+        study.examples, study.labels, plan.split.train, study.settings, plan.seed, on_steps, track
+    )
+    return Trained(plan, network, study.encoder, study.examples)
+
+
+def _heads(study: Study, plans: list[Plan], run: Run) -> Iterator[Trained]:
+    with runtime.progress("Training heads", len(plans) * study.settings.steps, "step") as bar:
+        train = functools.partial(_head, study, run=run, on_steps=bar.update)
+        threads = runtime.concurrent_programs()
+        # With several devices all programs start from one thread, and so in the same order on each device.
+        yield from runtime.ahead(train, plans, threads) if threads > 1 else map(train, plans)
+
+
+def _fine_tuned(study: Study, plans: list[Plan], run: Run) -> Iterator[Trained]:
+    """Each network tunes a backbone of its own, which then encodes the cohort anew."""
+    settings, examples, pretrained = study.settings, study.examples, study.encoder.backbone
+    assert pretrained is not None
+    with (
+        closing(ImageStream(examples.sources, study.encoder.triplets)) as stream,
+        runtime.progress("Fine-tuning", len(plans) * settings.tune_steps, "step") as bar,
+    ):
+        for plan in plans:
+            head = _head(study, plan, run, lambda steps: None).network
+            cases, track = plan.split.train, _track(run, study, plan, "tuned")
+            network, backbone = fine_tune(
+                head,
+                pretrained,
+                examples,
+                stream,
+                study.labels,
+                cases,
+                settings,
+                plan.seed,
+                bar.update,
+                track,
             )
-            return Trained(plan, network, study.encoder, study.examples)
-
-        trained = runtime.ahead(train, every, runtime.concurrent_programs())
-        for family in plans:
-            yield [next(trained) for _ in family]
+            encoder = dataclasses.replace(study.encoder, backbone=backbone)
+            yield Trained(plan, network, encoder, encoder(study.cohort))
 
 
-def _score_families(study: Study, plans: list[list[Plan]]) -> Iterator[Family]:
-    every = [plan for family in plans for plan in family]
-    sets, seeds = [plan.split.train for plan in every], [plan.seed for plan in every]
-    networks = iter(train_ensembles(study.examples, study.labels, sets, study.settings, seeds))
+def _ensembles(study: Study, plans: list[Plan], run: Run) -> list[Network]:
+    """They are trained together, so they are restored only if all of them were saved."""
+    tracks = [_track(run, study, plan, "scores") for plan in plans]
+    if len(saved := [one for track in tracks if (one := track.restore())]) == len(plans):
+        widths, members = saved[0]["widths"], int(saved[0]["members"])
+        module = Ensemble(tuple(tuple(each.tolist()) for each in widths), members, len(study.labels.classes))
+        return [Network(module, one["params"], one["constants"]) for one in saved]
+    sets, seeds = [plan.split.train for plan in plans], [plan.seed for plan in plans]
+    networks = train_ensembles(study.examples, study.labels, sets, study.settings, seeds)
+    for track, network in zip(tracks, networks, strict=True):
+        ensemble = network.module
+        shape = {"widths": list(map(np.array, ensemble.widths)), "members": np.array(ensemble.members)}
+        track.save(study.settings.sae_steps, network.variables | shape)
+    return networks
+
+
+def _score_families(study: Study, plans: list[list[Plan]], run: Run) -> Iterator[Family]:
+    networks = iter(_ensembles(study, [plan for family in plans for plan in family], run))
     for family_plans in plans:
         family = [Trained(plan, next(networks), study.encoder, study.examples) for plan in family_plans]
         if len(family) > 1:
@@ -107,7 +183,7 @@ def _score_families(study: Study, plans: list[list[Plan]]) -> Iterator[Family]:
 def choose_members(
     logits: np.ndarray, codes: np.ndarray, weights: np.ndarray, least: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ensemble's make-up, and its best single member, from out-of-fold `logits` `[cases, members, classes]`.
+    """The ensemble's make-up and its best member, from out-of-fold `logits` `[cases, members, classes]`.
 
     Members are ranked by their Brier score on balanced classes, and the best-scoring run of leaders is kept.
     """

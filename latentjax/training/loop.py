@@ -10,6 +10,7 @@ import optax
 
 from latentjax import runtime
 from latentjax.errors import InputError
+from latentjax.training.checkpoints import Track
 
 STEPS_PER_CALL = 25
 
@@ -17,7 +18,7 @@ STEPS_PER_CALL = 25
 class Batch(NamedTuple):
     """`rows` is shared out among the devices along its first axis; every device sees all of `shared`.
 
-    Rows are padded with zeros to divide evenly, so they must carry a weight that makes padding count for nothing.
+    Rows are padded with zeros to divide evenly, so they must carry a weight, which is then 0.
     """
 
     rows: Any
@@ -59,7 +60,11 @@ def run_steps(
         change, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, change), optimizer_state), loss
 
-    return jax.lax.scan(step, state, batches)
+    if len(jax.tree.leaves(batches)[0]) > 1:
+        return jax.lax.scan(step, state, batches)
+    # Inside a loop, even of one turn, XLA's CPU code for a convolution's gradient is 20 times slower.
+    state, loss = step(state, jax.tree.map(lambda each: each[0], batches))
+    return state, loss[None]
 
 
 def train(
@@ -70,26 +75,66 @@ def train(
     draw: Callable[[np.random.Generator, int], Batch],
     seed: tuple[int, ...],
     on_steps: Callable[[int], object] = lambda steps: None,
+    *,
+    track: Track | None = None,
+    fetch: Callable[[Any], Any] | None = None,
+    flag: str = "--learning_rate",
 ) -> Any:
-    """Minimises `objective` with the batch shared out over all devices, and returns the parameters.
+    """Minimises `objective` with the batch shared out over all hosts' devices, and returns the parameters.
 
-    `draw(rng, steps)` gives the batches of several steps, stacked on a first axis. They depend only on `seed` and
-    the step, so the result does not depend on the number of devices.
+    `draw(rng, steps)` gives the batches of several steps, stacked on a first axis. They depend only on `seed`
+    and the step, so the result depends neither on the number of devices nor on where training was resumed.
+    `fetch` turns this host's share of the rows into what `objective` takes, on threads and ahead of time.
+    `flag` is the one to lower if training diverges.
     """
-    stride = max(count for count in range(1, STEPS_PER_CALL + 1) if schedule.steps % count == 0)
-    state = runtime.replicate(_start(schedule, params))
-    data = runtime.replicate(data)
-    for done in range(0, schedule.steps, stride):
-        rows, shared = draw(np.random.default_rng((*seed, done)), stride)
-        state, losses = _compiled(objective, schedule)(state, data, jax.tree.map(_share_out, rows), shared)
-        check_finite(losses, "--learning_rate")
+    track = track or Track()
+    saved = track.restore()
+    if saved is not None and "optimizer" not in saved:
+        on_steps(schedule.steps)
+        return saved["params"]
+    state, first = _start(schedule, params), 0
+    if saved is not None:
+        optimizer = jax.tree.unflatten(jax.tree.structure(state.optimizer), saved["optimizer"])
+        state, first = State(saved["params"], optimizer), len(saved["losses"])
+        on_steps(first)
+    state, data = runtime.replicate((state, data))
+    most = 1 if fetch else STEPS_PER_CALL
+    stride = max(count for count in range(1, most + 1) if schedule.steps % count == 0)
+
+    def batch_at(step: int) -> Batch:
+        rows, shared = draw(np.random.default_rng((*seed, step)), stride)
+        rows = jax.tree.map(_share_out, rows)
+        return Batch(fetch(rows) if fetch else rows, shared)
+
+    def note(losses: jax.Array) -> None:
+        check_finite(losses, flag)
+        track.record(np.asarray(losses))
         on_steps(stride)
-    return jax.device_get(state.params)
+
+    starts = range(first, schedule.steps, stride)
+    batches = runtime.ahead(batch_at, starts, min(runtime.cores(), 8)) if fetch else map(batch_at, starts)
+    unread: list[jax.Array] = []
+    for step, batch in zip(starts, batches, strict=True):
+        state, losses = _compiled(objective, schedule)(state, data, *batch)
+        unread.append(losses)
+        last = step + stride == schedule.steps
+        saving = last or track.due()
+        # Losses are read one call late, so that the devices do not wait for the next batch to arrive.
+        while len(unread) > (0 if saving else 1):
+            note(unread.pop(0))
+        if saving:
+            kept = {"params": state.params} | (
+                {} if last else {"optimizer": jax.tree.leaves(state.optimizer)}
+            )
+            kept = jax.device_get(kept)
+            check_finite(kept, flag)
+            track.save(step + stride, kept)
+    return kept["params"]
 
 
-def check_finite(losses: Any, flag: str) -> None:
-    if not np.isfinite(losses).all():
-        raise InputError(f"Training diverged: the loss is not finite. Lower {flag}.")
+def check_finite(values: Any, flag: str) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+        raise InputError(f"Training diverged: the loss or the weights are not finite. Lower {flag}.")
 
 
 def _kernels(params: Any) -> Any:
@@ -110,7 +155,8 @@ def _compiled(objective: Objective, schedule: Schedule) -> Callable[..., tuple[S
 
 
 def _share_out(rows: np.ndarray) -> np.ndarray:
-    """`[steps, rows, ...]` to `[devices, steps, rows for each, ...]`."""
-    devices = jax.device_count()
+    """`[steps, rows, ...]` to `[this host's devices, steps, rows for each, ...]`."""
+    devices, own = jax.device_count(), jax.local_device_count()
     padding = [(0, 0), (0, -rows.shape[1] % devices)] + [(0, 0)] * (rows.ndim - 2)
-    return np.stack(np.split(np.pad(rows, padding), devices, axis=1))
+    shares = np.split(np.pad(rows, padding), devices, axis=1)
+    return np.stack(shares[jax.process_index() * own :][:own])

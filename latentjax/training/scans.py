@@ -11,14 +11,15 @@ import numpy as np
 import optax
 
 from latentjax.data.examples import Examples, gather
-from latentjax.data.pairing import draw_by_class
 from latentjax.data.feature_scaling import fit_scaling
+from latentjax.data.pairing import draw_by_class
 from latentjax.data.splits import Labels
 from latentjax.models.autoencoders import SCORES
 from latentjax.models.layers import Input, initial_params
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
 from latentjax.settings import Settings
+from latentjax.training.checkpoints import Track
 from latentjax.training.loop import Batch, Schedule, train
 
 
@@ -46,6 +47,7 @@ def train_scan_head(
     settings: Settings,
     seed: tuple[int, ...],
     on_steps: Callable[[int], object] = lambda steps: None,
+    track: Track | None = None,
 ) -> Network:
     """A head trained on the labelled ones of `cases`. Nothing else in `examples` touches it."""
     cases = labels.labelled(cases)
@@ -65,6 +67,7 @@ def train_scan_head(
         functools.partial(draw_grids, examples, labels, cases, modalities, settings),
         seed,
         on_steps,
+        track=track,
     )
     return Network(head, params, constants)
 

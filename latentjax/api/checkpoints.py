@@ -1,0 +1,58 @@
+"""`load_checkpoint`: a model from any checkpoint of a run."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentjax.api.inputs import describe_study, open_study
+from latentjax.data.sources import Data
+from latentjax.data.splits import Labels
+from latentjax.diagnosis.fitting import Fitted, fit
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.study import Study
+from latentjax.errors import InputError
+from latentjax.outputs import PathLike
+from latentjax.settings import DEFAULT_WEIGHTS
+from latentjax.training.checkpoints import RECORD, Run, Track, read_checkpoint, read_record, within
+
+
+class _Pinned(Run):
+    """Takes the weights in a checkpoint for the finished ones of that part of the network."""
+
+    def __init__(self, path: Path) -> None:
+        self.part = path.parent.name.rpartition("-")[2]
+        self.checkpoint = read_checkpoint(path)
+        self.checkpoint.pop("optimizer", None)
+
+    def track(self, name: str, labels: Labels, cases: np.ndarray) -> Track:
+        return Track(self.checkpoint if name.endswith(self.part) else None)
+
+
+def load_checkpoint(checkpoint: PathLike, data: Data, weights: str = DEFAULT_WEIGHTS) -> Model:
+    """The model whose network is as it was in `checkpoint`, a folder `OUT.checkpoints/NETWORK/step_N`.
+
+    `data` and `weights` are what the run was trained on: prototypes are fitted to the network's own training
+    subjects. There is no inner loop, so the model is not calibrated and refers nobody.
+    """
+    return open_checkpoint(checkpoint, data, weights)[1].model
+
+
+def open_checkpoint(checkpoint: PathLike, data: Data, weights: str = DEFAULT_WEIGHTS) -> tuple[Study, Fitted]:
+    """As `load_checkpoint`, with the study, so that the subjects outside the network's fold can be tested."""
+    path = Path(checkpoint).resolve()
+    folder = path.parent.parent
+    if not path.is_dir() or not (folder / RECORD).is_file():
+        raise InputError(f"{checkpoint} is not a checkpoint. Give a folder OUT.checkpoints/NETWORK/step_N.")
+    record, run = read_record(folder), _Pinned(path)
+    study = open_study(data, {**record["options"], "weights": weights})
+    given = describe_study(study)
+    for name in ("weights", "data"):
+        if given[name] != record[name]:
+            raise InputError(f"The run in {folder} was trained on other {name}. Give the same {name}.")
+    changes: dict[str, Any] = {"inner_folds": 0} | ({} if run.part == "tuned" else {"fine_tune": 0})
+    study = dataclasses.replace(study, settings=dataclasses.replace(study.settings, **changes))
+    with within(run):
+        (fitted,) = fit(study, [run.checkpoint["cases"]])
+    return study, fitted

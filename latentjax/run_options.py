@@ -1,0 +1,33 @@
+"""How a run is carried out. None of this changes its result, so a model does not store it."""
+
+from dataclasses import dataclass
+
+from latentjax.errors import InputError
+from latentjax.reading import option
+
+
+@dataclass(frozen=True)
+class Running:
+    """Options for checkpoints and for several hosts. Each field is also a flag of the same name."""
+
+    resume: bool = option(False, "Go on from the checkpoints in OUT.checkpoints, if there are any.")
+    checkpoint_seconds: float = option(60.0, "Seconds of training between checkpoints.")
+    keep_checkpoints: bool = option(False, "Keep every checkpoint, even after the run has ended well.")
+    hosts: int = option(1, "Number of processes that share the run. Each is started with the same flags.")
+    host: int | None = option(None, "With --hosts: the number of this process, from 0. Host 0 writes.")
+    coordinator: str | None = option(None, "With --hosts: the address of host 0 and a free port, as IP:PORT.")
+
+    def __post_init__(self) -> None:
+        if not self.checkpoint_seconds >= 0:
+            raise InputError(f"--checkpoint_seconds must be 0 or more, but is {self.checkpoint_seconds}.")
+        if self.hosts < 1:
+            raise InputError(f"--hosts must be 1 or more, but is {self.hosts}.")
+        if self.hosts == 1 and self.host is None and self.coordinator is None:
+            return
+        if self.host is None or not 0 <= self.host < self.hosts:
+            raise InputError(
+                f"With --hosts={self.hosts}, each process needs its own --host, from 0 to {self.hosts - 1}."
+            )
+        address, _, port = (self.coordinator or "").rpartition(":")
+        if not (address and port.isdecimal() and 0 < int(port) < 2**16):
+            raise InputError("--coordinator must give the address of host 0 and a free port, as IP:PORT.")
