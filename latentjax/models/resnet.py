@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from latentjax.models import winograd
+
 BLOCKS = (3, 4, 6, 3)
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 class Conv(nn.Module):
-    """A convolution padded as PyTorch pads it; `SAME` differs at stride 2. Sums are kept in float32."""
+    """A convolution padded as PyTorch pads it; `SAME` differs at stride 2."""
 
     features: int
     size: int
@@ -28,15 +30,38 @@ class Conv(nn.Module):
         x = x.astype(self.dtype)
         # Accelerators otherwise round float32 inputs to 10 or 7 bits.
         precision = jax.lax.Precision.HIGHEST
-        if self.size == 1:
-            x = x[:, :: self.stride, :: self.stride]
-            y = jnp.dot(x.reshape(-1, x.shape[-1]), kernel[0, 0], precision=precision)
+        if self.has_variable("winograd", "kernel"):
+            return winograd.convolve(x, self.get_variable("winograd", "kernel")) + bias
+        # XLA's CPU convolutions have no bfloat16 kernels, but its matrix products do.
+        if self.size == 1 or (
+            self.size == 3 and self.dtype != jnp.float32 and jax.default_backend() == "cpu"
+        ):
+            x = _patches(x, self.size, self.stride)
+            rows, columns = x.reshape(-1, x.shape[-1]), kernel.reshape(-1, self.features)
+            y = jnp.dot(rows, columns, precision=precision, preferred_element_type=jnp.float32)
             return (y + bias).reshape(*x.shape[:-1], -1)
         padding = [(self.size // 2, self.size // 2)] * 2
         layout = ("NHWC", "HWIO", "NHWC")
         strides = (self.stride, self.stride)
         y = jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout, precision=precision)
         return y + bias
+
+
+def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """Each output position's `size * size` neighbours, side by side on the last axis."""
+    (_, height, width, _), edge = x.shape, (size // 2, size // 2)
+    x = jnp.pad(x, ((0, 0), edge, edge, (0, 0)))
+    return jnp.concatenate(
+        [x[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)],
+        axis=-1,
+    )
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    """3 x 3 at stride 2 of an even-sized image, then ReLU. Three times as fast on a CPU as `reduce_window`."""
+    x = jnp.pad(x, ((0, 0), (1, 0), (1, 0), (0, 0)))
+    x = jnp.maximum(jnp.maximum(x[:, :-1:2], x[:, 1::2]), x[:, 2::2])
+    return nn.relu(jnp.maximum(jnp.maximum(x[:, :, :-1:2], x[:, :, 1::2]), x[:, :, 2::2]))
 
 
 class Bottleneck(nn.Module):
@@ -65,11 +90,28 @@ class ResNet50(nn.Module):
     def features(self) -> int:
         return 128 * 2**self.stages * len(self.pooling)
 
+    @nn.nowrap
+    def frozen_variables(self, params: Any) -> dict[str, Any]:
+        """Variables for `apply` when the weights will not change, with kernels in the form that runs fastest."""
+        if self.dtype != jnp.float32:
+            return {"params": jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, params)}
+        # A stage's first block has stride 2, and the last stage's images are too small to gain.
+        blocks = [
+            name
+            for name in params
+            if name[:6] == "stage1" or (name[:6] in ("stage2", "stage3") and name[-1] != "0")
+        ]
+        transformed = {
+            name: {"spatial": {"kernel": winograd.transform_kernel(params[name]["spatial"]["kernel"])}}
+            for name in blocks * (jax.default_backend() == "cpu")
+        }
+        return {"params": params, "winograd": transformed}
+
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
         x = (pixels.astype(jnp.float32) / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD
         x = Conv(64, 7, 2, self.dtype, name="stem")(x)
-        x = nn.relu(nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+        x = _max_pool(x)
         for stage, blocks in enumerate(BLOCKS[: self.stages]):
             for block in range(blocks):
                 stride = 2 if stage > 0 and block == 0 else 1
