@@ -8,7 +8,6 @@ import numpy as np
 from flax import serialization
 from jax.experimental import multihost_utils
 
-from latentjax.errors import InputError
 from latentjax.run_options import Running
 
 # Hosts that end well have just met. One that fails waits this long, and then JAX stops the others.
@@ -27,9 +26,6 @@ def join(running: Running) -> None:
         coordinator_bind_address=running.coordinator,
         shutdown_timeout_seconds=SHUTDOWN_SECONDS,
     )
-    # Orbax goes by both numbers, and a TPU slice numbers its hosts itself.
-    if jax.process_index() != running.host:
-        raise InputError(f"The devices make this host number {jax.process_index()}. Give that as its --host.")
     # The first exchange opens the connections, and on CPUs does not wait long for a late host.
     meet()
 

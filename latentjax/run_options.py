@@ -22,8 +22,12 @@ class Running:
             raise InputError(f"--checkpoint_seconds must be 0 or more, but is {self.checkpoint_seconds}.")
         if self.hosts < 1:
             raise InputError(f"--hosts must be 1 or more, but is {self.hosts}.")
-        if self.hosts == 1 and self.host is None and self.coordinator is None:
+        if self.host is None and self.coordinator is None and self.hosts == 1:
             return
+        if self.hosts == 1:
+            raise InputError(
+                "--host and --coordinator are for several processes. Give their number with --hosts."
+            )
         if self.host is None or not 0 <= self.host < self.hosts:
             raise InputError(
                 f"With --hosts={self.hosts}, each process needs its own --host, from 0 to {self.hosts - 1}."

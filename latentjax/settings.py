@@ -52,7 +52,7 @@ class Settings:
     augment: float = option(1.0, "Strength of the random turns, zooms and shifts in fine-tuning. 0 for none.")
     flip: bool = option(False, "Also mirror left and right in fine-tuning, where the side does not matter.")
 
-    layers: tuple[str, ...] = option(("64-16",), "Grid: the widths of a stack of autoencoders, as in 128-16.")
+    layers: tuple[str, ...] = option(("48-16",), "Grid: the widths of a stack of autoencoders, as in 128-16.")
     bins: tuple[int, ...] = option((3, 10), "Grid: quantile bins for each score. 1 is a plain z-score.")
     sparsity: tuple[float, ...] = option((0.1,), "Grid: weight of the first layer's KL penalty.")
     noise: tuple[float, ...] = option((0.3, 0.6), "Grid: dropout on the encoded scores.")
@@ -60,8 +60,8 @@ class Settings:
     sae_learning_rate: float = option(1e-2, "Peak learning rate of the autoencoders.")
     sae_batch: int = option(64, "Rows in a step of the autoencoders.")
     pretrain_steps: int = option(25, "Steps of unsupervised training for each autoencoder.")
-    sae_steps: int = option(200, "Steps of supervised training for the stack.")
-    least_members: int = option(4, "The fewest members that the inner loop may choose for the ensemble.")
+    sae_steps: int = option(160, "Steps of supervised training for the stack.")
+    least_members: int = option(6, "The fewest members that the inner loop may choose for the ensemble.")
 
     def __post_init__(self) -> None:
         for name, (requirement, holds) in _REQUIREMENTS.items():
@@ -130,7 +130,8 @@ _PAPER: dict[str, Any] = {
     "sparsity": (0.0, 0.1, 1.0),
     "noise": (0.0,),
     "decay": (0.0, 0.1, 1.0),
-    "pretrain_steps": 100,
+    "pretrain_steps": 300,
+    "sae_steps": 300,
     "least_members": 1,
 }
 _HEADS: dict[tuple[str, str], dict[str, Any]] = {

@@ -10,7 +10,6 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.storage import write_model
 from latentjax.outputs import PathLike, staged
 from latentjax.report.pages import write_prototypes_page
-from latentjax.training.checkpoints import orbax_alone
 
 
 @resumable
@@ -28,6 +27,6 @@ def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
 
 def save_model(model: Model, out: PathLike) -> None:
     """Stores `model` in the new folder `out`, whole or not at all."""
-    with staged(out) as folder, orbax_alone():
+    with staged(out) as folder:
         write_model(model, folder)
         write_prototypes_page(model, folder / "prototypes.html")

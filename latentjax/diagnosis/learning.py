@@ -125,22 +125,25 @@ def _heads(study: Study, plans: list[Plan], run: Run) -> Iterator[Trained]:
 
 
 def _fine_tuned(study: Study, plans: list[Plan], run: Run) -> Iterator[Trained]:
-    """Each network tunes a backbone of its own, which then encodes the cohort anew."""
-    settings, examples, pretrained = study.settings, study.examples, study.encoder.backbone
+    """Each network tunes a backbone of its own, which is frozen again and gets a new head.
+
+    The head that was tuned with it is scaled for the old features, and has got used to augmented images.
+    """
+    settings, labels, pretrained = study.settings, study.labels, study.encoder.backbone
     assert pretrained is not None
     with (
-        closing(ImageStream(examples.sources, study.encoder.triplets)) as stream,
+        closing(ImageStream(study.examples.sources, study.encoder.triplets)) as stream,
         runtime.progress("Fine-tuning", len(plans) * settings.tune_steps, "step") as bar,
     ):
         for plan in plans:
-            head = _head(study, plan, run, lambda steps: None).network
             cases, track = plan.split.train, _track(run, study, plan, "tuned")
-            network, backbone = fine_tune(
+            head = _head(study, plan, run, lambda steps: None).network
+            backbone = fine_tune(
                 head,
                 pretrained,
-                examples,
+                study.examples,
                 stream,
-                study.labels,
+                labels,
                 cases,
                 settings,
                 plan.seed,
@@ -148,7 +151,10 @@ def _fine_tuned(study: Study, plans: list[Plan], run: Run) -> Iterator[Trained]:
                 track,
             )
             encoder = dataclasses.replace(study.encoder, backbone=backbone)
-            yield Trained(plan, network, encoder, encoder(study.cohort))
+            examples = encoder(study.cohort)
+            yield Trained(
+                plan, train_scan_head(examples, labels, cases, settings, plan.seed), encoder, examples
+            )
 
 
 def _ensembles(study: Study, plans: list[Plan], run: Run) -> list[Network]:

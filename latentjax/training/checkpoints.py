@@ -8,7 +8,6 @@ Only the first host reads or writes the folder, and it hands the others what the
 """
 
 import json
-import logging
 import shutil
 import threading
 import time
@@ -89,9 +88,7 @@ class KeptRun(Run):
         self._lock = threading.RLock()
         self._ended = False
         if folder is not None and folder.exists() and not running.resume:
-            raise InputError(
-                f"{folder} holds the checkpoints of an earlier run. Add --resume, or delete it."
-            )
+            raise InputError(f"{folder} holds the checkpoints of an earlier run. Add --resume, or delete it.")
 
     def begin(self, describe: Callable[[], dict[str, Any]], labels: Labels) -> None:
         self._labels, self._written = labels, time.monotonic()
@@ -144,6 +141,8 @@ class KeptRun(Run):
             shutil.rmtree(self.folder)
 
     def _write(self) -> None:
+        from latentjax.array_files import save_tree
+
         assert self.folder is not None
         if not self.folder.exists():
             with staged(self.folder) as folder:
@@ -155,8 +154,8 @@ class KeptRun(Run):
             if new in older:
                 continue
             # A new name each time: Orbax's own overwriting destroys the old checkpoint if it fails.
-            with staged(new) as path, orbax_alone() as orbax:
-                orbax.save(path, checkpoint)
+            with staged(new) as path:
+                save_tree(path, checkpoint)
             for path in [] if self.running.keep_checkpoints else older:
                 shutil.rmtree(path)
         self._write_log(self.folder / LOG)
@@ -217,32 +216,13 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    from latentjax.array_files import load_tree
+
     try:
-        with orbax_alone() as orbax:
-            return jax.tree.map(np.asarray, orbax.load(path.absolute()))
+        return load_tree(path)
     except Exception as error:  # Orbax and TensorStore report damage with many kinds of error.
         cause = str(error).partition("\n")[0][:120]
         raise InputError(f"The checkpoint {path} is damaged ({cause}). Delete it.") from None
-
-
-@contextmanager
-def orbax_alone() -> Iterator[Any]:
-    """Orbax, set not to wait for other hosts, and not to log tracebacks of an error that it then raises."""
-    from orbax.checkpoint import v1 as orbax
-
-    context = orbax.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-
-    def no_traceback(record: logging.LogRecord) -> bool:
-        return not record.exc_info
-
-    logging.getLogger("absl").addFilter(no_traceback)
-    try:
-        with context:
-            yield orbax
-    finally:
-        logging.getLogger("absl").removeFilter(no_traceback)
 
 
 def _steps(network: Path) -> list[Path]:

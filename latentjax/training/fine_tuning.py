@@ -59,8 +59,8 @@ def fine_tune(
     seed: tuple[int, ...],
     on_steps: Callable[[int], object] = lambda steps: None,
     track: Track | None = None,
-) -> tuple[Network, Backbone]:
-    """Goes on training `network`, a head fitted to the frozen `backbone`, together with that backbone.
+) -> Backbone:
+    """`backbone` after training on `cases` together with `network`, a head that was fitted to it.
 
     A fitted head spares the pretrained weights the large gradients of a random one. Batch norm stays folded
     into the kernels, so no image's features depend on the others in its batch.
@@ -80,7 +80,7 @@ def fine_tune(
         fetch=functools.partial(_fetch, stream),
         flag="--tune_learning_rate",
     )
-    return dataclasses.replace(network, params=params["head"]), backbone.tuned_to(frozen | params["backbone"])
+    return backbone.tuned_to(frozen | params["backbone"])
 
 
 def split_stages(params: dict[str, Any], first: int) -> tuple[dict[str, Any], dict[str, Any]]:
