@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import latentjax
@@ -174,3 +175,12 @@ def test_scans_are_scored_with_each_modality_alone(scan_model, new_phantom, rand
     assert result.metrics["synthetic"] and set(metrics["baselines"]) == {"majority", "only_dat", "only_mri"}
     assert page.count("<img") == 4 * len(scan_model.prototypes.cards)
     assert random_weights not in page and str(new_phantom) not in page
+
+
+def test_noise_images_are_referred(scan_model, new_phantom, tmp_path):
+    rng = np.random.default_rng(0)
+    for path in shutil.copytree(new_phantom, tmp_path / "noise").rglob("*.png"):
+        Image.fromarray(rng.integers(256, size=np.shape(Image.open(path)), dtype=np.uint8)).save(path)
+    referral = latentjax.evaluate(scan_model, tmp_path / "noise").metrics["referral"]
+    assert referral["reasons"]["dat is unlike the training scans"] == referral["referred"]["value"] == 1
+    assert referral["accuracy_of_rest"] is None

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from latentjax.api.inputs import open_model, open_study, read_for_model
+from latentjax.api.running import resumable
 from latentjax.data.sources import Data
 from latentjax.diagnosis.fingerprints import check_unseen
 from latentjax.diagnosis.fitting import Fitted
@@ -87,11 +88,12 @@ def evaluate(
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
+@resumable
 def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> Evaluation:
     """Predicts each labelled subject of `data` with models that were trained and calibrated without them.
 
     The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. `options` are fields of
-    `Folding`, `Scoring`, `Reading` and `Settings`.
+    `Folding`, `Scoring`, `Reading`, `Settings` and `Running`.
     """
     check_free(out)
     folding_options, scoring_options, *others = split_options(options, Folding, Scoring, Reading, Settings)

@@ -9,6 +9,7 @@ from latentjax.cli.flags import Command
 from latentjax.evaluation.options import Folding, Scoring
 from latentjax.options import required
 from latentjax.reading import Reading
+from latentjax.run_options import Running
 from latentjax.settings import Settings
 
 
@@ -23,4 +24,4 @@ def run(**options: Any) -> None:
     print_evaluation(latentjax.cross_validate(**options), options["out"])
 
 
-COMMAND = Command(run, (Flags, Folding, Scoring, Reading, Settings))
+COMMAND = Command(run, (Flags, Folding, Scoring, Reading, Settings, Running))

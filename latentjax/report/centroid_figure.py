@@ -18,7 +18,7 @@ def write_centroid_figure(
     figure = Figure(figsize=(7, 6), layout="constrained")
     axes = figure.add_subplot(projection="3d", computed_zorder=False)
     tints = "grey" if labels is None else [colours.get(label, "grey") for label in labels]
-    axes.scatter(*points.T, c=tints, s=14, alpha=0.4, linewidths=0)
+    axes.scatter(*points.T, c=tints, s=14, alpha=0.5, linewidths=0, depthshade=False)
     floor = np.vstack([points, centres])[:, 2].min()
     markers = {}
     for number, (card, (x, y, z)) in enumerate(zip(model.prototypes.cards, centres, strict=True), start=1):
