@@ -7,7 +7,6 @@ from latentjax.reading import option
 
 # Training options that decide the features or the prototypes, which a student takes from its teacher.
 FIXED_BY_TEACHER = ("preset", "head", "prototypes", "clustering", "stage", "pooling", "precision", "window")
-_LOSSES = ("cross_entropy", "squared", "printed")
 
 
 @dataclass(frozen=True)
@@ -16,16 +15,22 @@ class AdaptSettings:
 
     eta: float = option(0.5, "Weight of the error of the output; the centroid loss has the rest (Eq. 25).")
     loss: str = option("cross_entropy", "The centroid loss: cross_entropy, squared, or printed for Eq. 24.")
+    bridge: str = option("by_class", "Maps to the teacher's latents: by_class, or a single one as linear.")
+    inherit: bool | None = option(
+        None, "Build on the teacher's network. Default: if it is known never to have seen these subjects."
+    )
     distil: float = option(0.0, "Share of the teacher's probabilities in the target of the output.")
-    adapt_steps: int = option(50, "Training steps on Eq. 25.")
-    adapt_learning_rate: float = option(1e-3, "Peak learning rate of those steps.")
+    adapt_steps: int = option(25, "Training steps on Eq. 25.")
+    adapt_learning_rate: float = option(2e-4, "Peak learning rate of those steps.")
 
     def __post_init__(self) -> None:
-        if self.loss not in _LOSSES:
-            raise InputError(f"--loss must be {' or '.join(_LOSSES)}, but is {self.loss!r}.")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"--{name} must be {' or '.join(choices)}, but is {value!r}.")
         for name, (low, high) in _RANGES.items():
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"--{name} must be from {low:,} to {high:,}, but is {value!r}.")
 
 
+_CHOICES = {"loss": ("cross_entropy", "squared", "printed"), "bridge": ("by_class", "linear")}
 _RANGES = {"eta": (0, 1), "distil": (0, 1), "adapt_steps": (1, 1_000_000), "adapt_learning_rate": (0, 1)}

@@ -13,10 +13,13 @@ from latentjax.adapt_settings import FIXED_BY_TEACHER, AdaptSettings
 from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model
 from latentjax.api.training import save_model
 from latentjax.data.cohort import Cohort
+from latentjax.data.examples import Encoder
 from latentjax.data.sources import Data
+from latentjax.data.tables.files import open_table
 from latentjax.data.tables.spelling import fold_name
-from latentjax.diagnosis.adaptation import adapt_model, narrow
-from latentjax.diagnosis.fingerprints import name_some
+from latentjax.diagnosis.adaptation import adapt_model
+from latentjax.diagnosis.fingerprints import check_unseen, name_some
+from latentjax.diagnosis.inheritance import narrow_encoder
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
 from latentjax.options import split_options
@@ -37,9 +40,9 @@ def adapt(
 ) -> Model:
     """Trains a student that answers with the prototypes of `teacher`, and stores it in the new folder `out`.
 
-    `inputs` names those of the teacher's modalities and columns that the student keeps, or `ignore` those that it
-    does without. `data` is the clinic's own, with labels. The other `options` are fields of `AdaptSettings`, and of
-    `Reading` and `Settings` for where the student differs from the teacher.
+    `inputs` names those of the teacher's modalities and columns that the student keeps, or `ignore` those
+    that it does without. `data` is the clinic's own, with labels. The other `options` are fields of
+    `AdaptSettings`, and of `Reading` and `Settings` for where the student differs from the teacher.
     """
     check_free(out)
     reading, training, adapting = split_options(options, Reading, Settings, AdaptSettings)
@@ -47,7 +50,7 @@ def adapt(
         raise InputError(f"--{fixed[0]} is fixed by the teacher. Leave it out.")
     settings = AdaptSettings(**adapting)
     teacher = open_model(teacher, weights)
-    inputs = choose_inputs(teacher, reading.pop("inputs", ()), reading.pop("ignore", ()))
+    inputs = _choose_inputs(teacher, reading.pop("inputs", ()), reading.pop("ignore", ()))
     cohort = _read(teacher, data, inputs, reading)
     student = adapt_model(teacher, cohort, inputs, training, settings)
     student = dataclasses.replace(student, reading=dataclasses.replace(student.reading, **reading))
@@ -56,7 +59,25 @@ def adapt(
     return student
 
 
-def choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str]) -> tuple[str, ...]:
+def check_unseen_by_teachers(model: Model, data: Data, options: Mapping[str, Any]) -> None:
+    """Refuses rows that a teacher of `model` was trained on. A student's own columns cannot tell."""
+    for record in model.history:
+        encoder = Encoder(columns=record.get("teacher_columns", {}))
+        if encoder.columns and len(_held(encoder, data, options)) == len(encoder.columns):
+            cohort = read_for_model(dataclasses.replace(model, encoder=encoder), data, options)
+            check_unseen(model.fingerprints, cohort, encoder(cohort))
+
+
+def _held(encoder: Encoder, data: Data, options: Mapping[str, Any]) -> list[str]:
+    """The inputs of `encoder` that `data` has room for."""
+    if not isinstance(data, pd.DataFrame) and not Path(data).is_file():
+        return list(encoder.modalities)
+    own = Reading(**{name: value for name, value in options.items() if name in OWN_TO_FILE})
+    table = open_table(data if isinstance(data, pd.DataFrame) else Path(data), own)
+    return [name for name in (*encoder.modalities, *encoder.columns) if table.find(name)]
+
+
+def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str]) -> tuple[str, ...]:
     """The student's inputs, in the teacher's spelling and order."""
     names = {fold_name(name): name for name in (*teacher.encoder.modalities, *teacher.encoder.columns)}
     choice = f"The teacher's inputs are: {name_some(list(names.values()))}."
@@ -74,16 +95,8 @@ def choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str]) 
 
 def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[str, Any]) -> Cohort:
     """The cases that have any of `inputs`, with whatever else of the teacher's inputs `data` holds."""
-    encoder = teacher.encoder
-    if isinstance(data, pd.DataFrame) or Path(data).is_file():
-        from latentjax.data.tables.files import open_table
-
-        own = {name: value for name, value in options.items() if name in OWN_TO_FILE}
-        table = open_table(data if isinstance(data, pd.DataFrame) else Path(data), Reading(**own))
-        held = [name for name in (*encoder.modalities, *encoder.columns) if table.find(name)]
-    else:
-        held = list(encoder.modalities)
-    reader = dataclasses.replace(teacher, encoder=narrow(encoder, {*inputs, *held}))
+    held = _held(teacher.encoder, data, options)
+    reader = dataclasses.replace(teacher, encoder=narrow_encoder(teacher.encoder, {*inputs, *held}))
     cohort = read_for_model(reader, data, options)
     measured = cohort.scores.filter(inputs).notna()
     for name in inputs:

@@ -1,28 +1,51 @@
 """A student on fewer inputs that answers with its teacher's prototypes (Kollia et al. 2019, III.C)."""
 
 import dataclasses
+import logging
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latentjax import runtime
 from latentjax.adapt_settings import AdaptSettings
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Encoder, Examples
-from latentjax.diagnosis.calibration import log_softmax
-from latentjax.diagnosis.fitting import assemble
+from latentjax.data.examples import case_weights
+from latentjax.data.splits import Labels
+from latentjax.diagnosis.fingerprints import name_some, seen_subjects
+from latentjax.diagnosis.fitting import assemble, calibration_of
+from latentjax.diagnosis.inheritance import (
+    inherit_network,
+    inherit_prototypes,
+    narrow_encoder,
+    narrow_network,
+)
 from latentjax.diagnosis.learning import Family, Trained, learn
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prototypes import Clusters, Prototypes
-from latentjax.diagnosis.requirements import as_examples
+from latentjax.diagnosis.prototypes import Clusters, distances
 from latentjax.diagnosis.storage import identity
 from latentjax.diagnosis.study import Study, check_training_set, choose_positive, find_class, label_cases
 from latentjax.errors import InputError
-from latentjax.models.autoencoders import SCORES
-from latentjax.models.layers import Input
 from latentjax.training.inference import run_network
 from latentjax.training.students import Lesson, train_student
+
+log = logging.getLogger(__name__)
+
+
+class Opinion(NamedTuple):
+    """What the teacher makes of each case, from as many of its inputs as the cohort has.
+
+    Attributes:
+        complete: Whether that is all of them.
+        seen: The subjects that the teacher was trained on, as far as their scans and scores show.
+        suspects: Where those cannot show it, the subjects that it may have been trained on.
+    """
+
+    probabilities: np.ndarray
+    latents: np.ndarray
+    complete: bool
+    seen: list[str]
+    suspects: list[str]
 
 
 def adapt_model(
@@ -34,17 +57,10 @@ def adapt_model(
 ) -> Model:
     """A student of `teacher` on `inputs`. `cohort` may hold more of the teacher's inputs than those."""
     study = student_study(teacher, cohort, inputs, options)
+    opinion = consult(teacher, cohort)
+    settings = dataclasses.replace(settings, inherit=_may_inherit(teacher, study, opinion, settings.inherit))
     (family,) = learn(study, [study.cases], (study.settings.seed, 0))
-    return teach(teacher, study, family, teacher.encoder(_widen(cohort, teacher.encoder)), settings)
-
-
-def narrow(encoder: Encoder, inputs: Collection[str]) -> Encoder:
-    return dataclasses.replace(
-        encoder,
-        modalities=(modalities := tuple(name for name in encoder.modalities if name in inputs)),
-        backbone=encoder.backbone if modalities else None,
-        columns={name: categories for name, categories in encoder.columns.items() if name in inputs},
-    )
+    return teach(teacher, study, family, opinion, settings)
 
 
 def student_study(
@@ -52,7 +68,7 @@ def student_study(
 ) -> Study:
     """`cohort` cut down to `inputs`, with the teacher's classes, and its settings except for `options`."""
     _check_classes(teacher, cohort)
-    encoder = narrow(teacher.encoder, inputs)
+    encoder = narrow_encoder(teacher.encoder, inputs)
     head = {} if encoder.modalities else {"head": "sae", "recurrent": ()}
     settings = dataclasses.replace(teacher.settings, **{**options, **head})
     cases = tuple(
@@ -67,75 +83,122 @@ def student_study(
     return Study(cohort, reading, settings, encoder, encoder(cohort), labels, positive)
 
 
-def teach(teacher: Model, study: Study, family: Family, seen: Examples, settings: AdaptSettings) -> Model:
-    """The student that a family trained alone becomes. `seen` is the cohort as the teacher encodes it."""
-    logits, latents = (
-        seen.pool(each, study.cases) for each in run_network(teacher.network, seen, seen.rows(study.cases))
+def consult(teacher: Model, cohort: Cohort) -> Opinion:
+    inputs = {*cohort.modalities, *cohort.scores.dropna(axis=1, how="all").columns}
+    encoder = narrow_encoder(teacher.encoder, inputs)
+    examples, cases = encoder(cohort), np.arange(len(cohort.cases))
+    logits, latents = run_network(narrow_network(teacher, encoder), examples, examples.rows(cases))
+    suspects: list[str] = []
+    for prints in teacher.fingerprints:
+        if not (len(prints.slices) and encoder.modalities) and not {*prints.columns} <= inputs:
+            named = cohort.identified and len(prints.names)
+            suspects += seen_subjects([prints], cohort, examples, True) if named else list(cohort.subjects)
+    return Opinion(
+        teacher.calibration.probabilities(examples.pool(logits, cases)),
+        examples.pool(latents, cases),
+        inputs >= {*teacher.encoder.modalities, *teacher.encoder.columns},
+        seen_subjects(teacher.fingerprints, cohort, examples),
+        list(dict.fromkeys(suspects)),
     )
-    codes = np.array([teacher.classes.index(card.label) for card in teacher.prototypes.cards])
-    clusters = Clusters(teacher.prototypes.centroids, codes)
-    truth = np.eye(len(teacher.classes))[study.labels.codes]
-    targets = (1 - settings.distil) * truth + settings.distil * np.exp(log_softmax(logits))
-    lesson = Lesson(*clusters, latents.astype(np.float32), targets.astype(np.float32))
+
+
+def teach(teacher: Model, study: Study, family: Family, opinion: Opinion, settings: AdaptSettings) -> Model:
+    """The student that a family trained alone becomes. It depends on no case outside the family's own."""
+    labels = study.labels
+    lesson = _lesson(teacher, labels, labels.labelled(family[0].plan.split.train), opinion, settings.distil)
+    if settings.inherit:
+        family = inherit_network(teacher, family, labels)
     with runtime.progress("Adapting", len(family) * settings.adapt_steps, "step") as bar:
 
         def train(alone: Trained) -> Trained:
             (cases, _), seed = alone.plan
             network = train_student(
-                alone.network, alone.examples, study.labels, cases, lesson, settings, seed, bar.update
+                alone.network, alone.examples, labels, cases, lesson, settings, seed, bar.update
             )
             return dataclasses.replace(alone, network=network)
 
-        family = list(runtime.ahead(train, family, runtime.concurrent_programs()))
-    student = assemble(study, family, [clusters] * len(family), _inherit(teacher, family[0]), "adapt")
-    parent = identity(teacher)
-    record = {**student.history[0], "parent": parent, "settings": dataclasses.asdict(settings)}
+        threads = runtime.concurrent_programs()
+        family = list(runtime.ahead(train, family, threads) if threads > 1 else map(train, family))
+    calibration = calibration_of(family, labels)
+    lean = (np.array(calibration.bias) / calibration.slope).astype(np.float32)
+    for trained in family:  # The logits, and so the calibration, do not depend on it.
+        trained.network.constants["lean"] = lean
+    clusterings = [Clusters(lesson.centroids, lesson.codes)] * len(family)
+    student = assemble(study, family, clusterings, inherit_prototypes(teacher, family[0]), "adapt")
+    record = {
+        **student.history[0],
+        "parent": identity(teacher),
+        "inherited": bool(settings.inherit),
+        "teacher_columns": {name: some and list(some) for name, some in teacher.encoder.columns.items()},
+        "teacher_had_all_inputs": opinion.complete,
+        "settings": dataclasses.asdict(settings),
+    }
     return dataclasses.replace(
         student,
         fingerprints=(*teacher.fingerprints, *student.fingerprints),
         history=(*teacher.history, record),
         synthetic=teacher.synthetic or student.synthetic,
-        parent=parent,
+        parent=record["parent"],
     )
+
+
+def _lesson(teacher: Model, labels: Labels, cases: np.ndarray, opinion: Opinion, distil: float) -> Lesson:
+    cards, centroids = teacher.prototypes.cards, teacher.prototypes.centroids
+    codes = np.array([teacher.classes.index(card.label) for card in cards])
+    shares = np.array([card.share for card in cards]) + 1e-9
+    guides = np.zeros(opinion.latents.shape, np.float32)
+    for code in range(len(teacher.classes)):
+        members, own = cases[labels.codes[cases] == code], codes == code
+        latents = opinion.latents[members]
+        if not opinion.complete:
+            # Short of inputs, the teacher puts everyone near the boundary, by its mildest prototypes.
+            latents = latents - np.average(latents, axis=0, weights=case_weights(labels.subjects[members]))
+            latents += np.average(centroids[own], axis=0, weights=shares[own])
+        guides[members] = centroids[own][distances(latents, centroids[own]).argmin(axis=1)]
+    targets = (1 - distil) * np.eye(len(teacher.classes))[labels.codes] + distil * opinion.probabilities
+    return Lesson(centroids, codes, guides, targets.astype(np.float32))
+
+
+def _may_inherit(teacher: Model, study: Study, opinion: Opinion, asked: bool | None) -> bool:
+    """A teacher remembers its own subjects, so a student built on it would be calibrated on memories."""
+    obstacle = None
+    if opinion.seen:
+        obstacle = (
+            f"the teacher was trained on {len(opinion.seen)} of these subjects ({name_some(opinion.seen)})"
+        )
+    elif study.encoder.modalities and (teacher.settings.fine_tune or study.settings.fine_tune):
+        obstacle = "--fine_tune gives the teacher and the student different features"
+    if asked and obstacle:
+        raise InputError(f"--inherit cannot be met, as {obstacle}. Leave it out.")
+    if asked is None and not obstacle and opinion.suspects:
+        log.warning(
+            "Without all of the teacher's columns, it cannot be ruled out that it was trained on %s. So the "
+            "student does not build on its network. If these are other people, pass --inherit.",
+            name_some(opinion.suspects),
+        )
+    return not (obstacle or opinion.suspects) if asked is None else asked
 
 
 def _check_classes(teacher: Model, cohort: Cohort) -> None:
     known = ", ".join(teacher.classes)
     if not cohort.classes:
         raise InputError(
-            "The data has no labels, and a student learns from them. For a table or BIDS, name their column with "
-            "--label. For scans, lay the folders out as <label>/<subject>/<modality>."
+            "The data has no labels, and a student learns from them. For a table or BIDS, name their "
+            "column with --label. For scans, lay the folders out as <label>/<subject>/<modality>."
         )
     found = {label: find_class(label, teacher.classes) for label in cohort.classes}
     if strange := [label for label, name in found.items() if name is None]:
         raise InputError(
-            f"The teacher never saw the class '{strange[0]}', so it has no prototype for it. Its classes are: "
-            f"{known}. Rename that label or remove its subjects, or train a new model."
+            f"The teacher never saw the class '{strange[0]}', so it has no prototype for it. Its classes "
+            f"are: {known}. Rename that label or remove its subjects, or train a new model."
         )
     if absent := [name for name in teacher.classes if name not in found.values()]:
         raise InputError(
-            f"The data has no subject of the class '{absent[0]}', so a student could never give that diagnosis. "
-            f"It needs each of the teacher's classes: {known}. Add such subjects, or train a teacher without them."
+            f"The data has no subject of the class '{absent[0]}', so a student could never give that "
+            f"diagnosis. It needs each of the teacher's classes: {known}. Add such subjects, or train a "
+            "teacher without that class."
         )
     if bare := sorted(set(teacher.classes) - {card.label for card in teacher.prototypes.cards}):
         raise InputError(
             f"The teacher has no prototype of the class '{bare[0]}'. Train it with --clustering=by_class."
         )
-
-
-def _widen(cohort: Cohort, encoder: Encoder) -> Cohort:
-    """`cohort` with every column of `encoder`, empty where it had none."""
-    scores = cohort.scores.reindex(index=range(max(len(cohort.scores), 1)), columns=list(encoder.columns))
-    cases = tuple(dataclasses.replace(case, rows=case.rows or (0,)) for case in cohort.cases)
-    return dataclasses.replace(cohort, cases=cases, scores=scores)
-
-
-def _inherit(teacher: Model, student: Trained) -> Prototypes:
-    """The teacher's prototypes, with the exemplars as the student sees them."""
-    exemplars = {name: teacher.prototypes.exemplars[name] for name in student.examples.banks}
-    if SCORES in exemplars:
-        kept = np.isin(teacher.encoder.score_names, student.encoder.score_names)
-        exemplars[SCORES] = Input(exemplars[SCORES].values[..., kept], exemplars[SCORES].present)
-    examples = as_examples(exemplars)
-    latents = run_network(student.network, examples, examples.case).latent
-    return dataclasses.replace(teacher.prototypes, exemplars=exemplars, latents=latents)

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentjax.data.cohort import IMAGE_SIZE
 from latentjax.data.examples import case_weights
+from latentjax.data.splits import Labels
 from latentjax.diagnosis.calibration import Calibration, fit_calibration, log_prior
 from latentjax.diagnosis.fingerprints import take_fingerprints
 from latentjax.diagnosis.learning import Family, Trained, held_out, learn, out_of_fold
@@ -32,9 +33,13 @@ def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> I
     for cases in training_sets:
         check_training_set(study.cohort, study.labels, cases, study.settings)
     for family in learn(study, training_sets, (study.settings.seed, repeat)):
-        clusterings = [_cluster(study, trained) for trained in family]
-        prototypes = _prototypes(study, family, clusterings)
-        yield Fitted(assemble(study, family, clusterings, prototypes, "train"), family[0])
+        yield Fitted(model_of(study, family), family[0])
+
+
+def model_of(study: Study, family: Family) -> Model:
+    """The model of a family, with prototypes of its own."""
+    clusterings = [_cluster(study, trained) for trained in family]
+    return assemble(study, family, clusterings, _prototypes(study, family, clusterings), "train")
 
 
 def assemble(
@@ -44,7 +49,8 @@ def assemble(
     final, labels = family[0], study.labels
     cases = final.plan.split.train
     labelled = labels.labelled(cases)
-    calibration, referral = _calibrate(study, family, clusterings)
+    calibration = calibration_of(family, labels)
+    referral = _referral(study, family, clusterings, calibration) if len(family) > 1 else None
     record: dict[str, Any] = {
         "step": step,
         "subjects": dict(zip(labels.classes, labels.subject_counts(cases).tolist(), strict=True)),
@@ -120,23 +126,24 @@ def _profiles(study: Study, cases: np.ndarray, rows: np.ndarray) -> list[dict[st
     ]
 
 
-def _calibrate(
-    study: Study, family: Family, clusterings: list[Clusters]
-) -> tuple[Calibration, Referral | None]:
+def calibration_of(family: Family, labels: Labels) -> Calibration:
+    """Fitted on the inner folds. Without any, it only restores the proportions of the classes."""
+    if len(family) > 1:
+        return fit_calibration(out_of_fold(family), *held_out(family, labels))
+    cases = labels.labelled(family[0].plan.split.train)
+    return Calibration(1.0, tuple(log_prior(labels.codes[cases], case_weights(labels.subjects[cases])).tolist()))
+
+
+def _referral(study: Study, family: Family, clusterings: list[Clusters], calibration: Calibration) -> Referral:
     labels = study.labels
-    if len(family) == 1:
-        cases = labels.labelled(family[0].plan.split.train)
-        prior = log_prior(labels.codes[cases], case_weights(labels.subjects[cases]))
-        return Calibration(1.0, tuple(prior.tolist())), None
     logits, (codes, weights) = out_of_fold(family), held_out(family, labels)
-    calibration = fit_calibration(logits, codes, weights)
     far, novel = [], []
     for trained, clusters in zip(family[1:], clusterings[1:], strict=True):
         train, test = trained.plan.split
         radius = _radius(trained, clusters, labels.labelled(train))
         far.append(_case_distances(trained, clusters, test).min(axis=1) / radius)
         novel.append(novelty(fit_spans(trained.examples, labels, train), trained.examples, test))
-    return calibration, fit_referral(
+    return fit_referral(
         calibration.probabilities(logits)[np.arange(len(codes)), codes],
         np.concatenate(far),
         {name: np.concatenate([fold[name] for fold in novel]) for name in novel[0]},

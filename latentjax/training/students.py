@@ -20,14 +20,16 @@ from latentjax.training.loop import Batch, Schedule, train
 from latentjax.transforms.centroid_loss import centroid_loss
 
 BATCH = 64
-RIDGE = 0.01
+RIDGE = 0.03
+# The log odds by which a usual training example chooses the map of its class.
+DECISIVE = 8.0
 
 
 class Lesson(NamedTuple):
     """The teacher's centroids with their classes, and for each case of the cohort what it should come out as.
 
     Attributes:
-        guides: Where the case belongs in the teacher's latent space.
+        guides: The centroid, of its own class, that the teacher puts it nearest to.
         targets: Probabilities for the student's output.
     """
 
@@ -46,7 +48,7 @@ class StudentLoss:
         constants, banks, codes, lesson, eta = data
         index, case, weight = batch.rows
         inputs = {name: gather(banks[name], index[name]) for name in banks}
-        logits, latents = self.module.apply({"params": params, "constants": constants}, inputs)
+        logits, latents = Network(self.module, params, constants)(inputs)
         output = jnp.sum(weight * optax.softmax_cross_entropy(logits, lesson.targets[case]))
         pull = weight.sum() * centroid_loss(
             latents, codes[case], *lesson[:2], form=self.form, guides=lesson.guides[case], weights=weight
@@ -67,10 +69,19 @@ def train_student(
     """`network`, which was trained alone, with a bridge, after training on the labelled ones of `cases`."""
     cases = labels.labelled(cases)
     rows, balance = examples.rows(cases), 1 / labels.subject_counts(cases)
-    weights = examples.weights(cases, labels.subjects) * balance[labels.codes[examples.case[rows]]]
-    latents = run_network(network, examples, rows).latent
-    bridge = least_squares(latents, lesson.guides[examples.case[rows]], weights)
-    module, constants = Bridged(network.module, lesson.centroids.shape[1]), {"student": network.constants}
+    codes, guides = labels.codes[examples.case[rows]], lesson.guides[examples.case[rows]]
+    weights = examples.weights(cases, labels.subjects) * balance[codes]
+    logits, latents = run_network(network, examples, rows)
+    classes = np.arange(len(labels.classes))
+    parts = codes == classes[:, None] if settings.bridge == "by_class" else np.ones((1, len(rows)), bool)
+    maps = [least_squares(latents[part], guides[part], weights[part]) for part in parts]
+    lead = np.average(np.diff(np.sort(logits))[:, -1], weights=weights)
+    module = Bridged(network.module, guides.shape[1], len(maps))
+    constants = {
+        "student": network.constants,
+        "sharpness": np.array(DECISIVE / (lead + 1e-3), np.float32),
+        "lean": np.zeros(len(classes), np.float32),
+    }
 
     def draw(rng: np.random.Generator, steps: int) -> Batch:
         drawn = draw_rows(rng, examples, labels, cases, steps * BATCH).reshape(steps, BATCH)
@@ -82,11 +93,12 @@ def train_student(
     params = train(
         StudentLoss(module, settings.loss),
         Schedule(settings.adapt_steps, settings.adapt_learning_rate, 0.0),
-        {"student": network.params, "bridge": bridge},
+        {"student": network.params, "bridge": jax.tree.map(lambda *each: np.stack(each), *maps)},
         (constants, dict(examples.banks), labels.codes, lesson, np.float32(settings.eta)),
         draw,
         (*seed, 2),
         on_steps,
+        flag="--adapt_learning_rate",
     )
     return Network(module, params, constants)
 
@@ -97,7 +109,7 @@ def least_squares(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str
     centred = x - weights @ x
     weighted = centred.T * weights
     covariance = weighted @ centred
-    ridge = (RIDGE * np.trace(covariance) + 1e-12) * np.eye(len(covariance))
+    ridge = (RIDGE * (np.trace(covariance) + 1e-3)) * np.eye(len(covariance))
     kernel = np.linalg.solve(covariance + ridge, weighted @ y)
     return {
         "kernel": kernel.astype(np.float32),

@@ -36,7 +36,7 @@ def centroid_loss(
             under `jit` gives NaN.
         temperature: `T`. By default a quarter of the median squared distance between centroids, so that the
             scale of the latents does not matter; for `printed` it is 1, as in the paper.
-        guides: Points (n, d) that choose the nearest centroid in place of `latents`, such as the teacher's own.
+        guides: Points (n, d) that choose the nearest centroid in place of `latents`, such as a teacher's.
         weights: Of the rows (n,), in the mean. A row of weight zero may have any label.
     """
     if form not in FORMS:
@@ -91,7 +91,9 @@ def _points(name: str, value: ArrayLike) -> Array:
 
 
 def _column(name: str, value: ArrayLike, length: int) -> Array:
-    array = jnp.asarray(value)
+    array = value if isinstance(value, Array) else np.asarray(value)
+    if array.dtype.kind in "OSU":
+        raise InputError(f"{name} must hold numbers, but has dtype {array.dtype}. Number the classes first.")
     if array.shape != (length,):
         raise InputError(f"{name} must have shape ({length},), but has {array.shape}.")
-    return array
+    return jnp.asarray(array)
