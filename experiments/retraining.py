@@ -38,7 +38,7 @@ from latentjax.settings import Settings
 from latentjax.update_settings import UpdateSettings, make_update_settings
 
 FOLDS = 3
-# Unconstrained training gets more steps and a higher rate than an update, since nothing else fits the new subjects.
+# More steps and a higher rate than an update has, since here no constraint helps to fit the new subjects.
 TUNING_STEPS, TUNING_RATE = 150, 0.3
 
 Method = Callable[[Model, Group, Group], Model]
@@ -85,7 +85,7 @@ METHODS: dict[str, Method] = {
 
 
 def divide(study: Study, pattern: str | None, repeat: int) -> Iterator[Division]:
-    """The new population is those who match `pattern`, or else a random third. Each fold of both is tested in turn."""
+    """Those who match `pattern` are new, or else a random third. Each fold of both is tested in turn."""
     labels, seed = study.labels, (study.settings.seed, repeat)
     cases = labels.labelled(study.cases)
     if pattern is None:
@@ -120,7 +120,7 @@ def in_turn(
 
 
 def measure(study: Study, division: Division, first: Model, model: Model) -> dict[str, float]:
-    """Against the first model. A model from scratch has prototypes of its own, so only its accuracy counts."""
+    """Against the first model. One from scratch has prototypes of its own, so only its accuracy counts."""
     figures = {}
     for name in ("new", "old_test", "new_test"):
         table = diagnose(model, *_group(study, getattr(division, name))).table

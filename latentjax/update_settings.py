@@ -20,7 +20,7 @@ class UpdateSettings:
     hold: str = option(
         "latents", "latents keeps the annotations valid; outputs keeps only exemplars' labels."
     )
-    margin: float = option(0.2, "How far, in log odds, a new subject's label must lead every other class.")
+    margin: float = option(0.1, "How far, in log odds, a new subject's label must lead every other class.")
     old_weight: float = option(
         1.0, "Weight of the loss on old data beside that on new data (Eq. 7's lambda)."
     )

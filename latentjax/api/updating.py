@@ -15,6 +15,7 @@ from latentjax.diagnosis.update import Update, update_model
 from latentjax.options import split_options
 from latentjax.outputs import PathLike, check_free, staged, write_csv
 from latentjax.reading import Reading
+from latentjax.report.pages import write_prototypes_page
 from latentjax.update_settings import UpdateSettings, make_update_settings
 
 RECORD = "update.json"
@@ -30,12 +31,12 @@ def update(
     weights: str | None = None,
     **options: Any,
 ) -> Update:
-    """Teaches `model` the labelled subjects of `data`, and stores the verified result in the new folder `out`.
+    """Teaches `model` the labelled subjects of `data`, and stores the result in the new folder `out`.
 
-    `old_data` is what the model was trained on, if it was kept. `changes` is a new CSV file for each subject's
-    diagnosis and prototype, before and after. `options` are fields of `UpdateSettings`, and of `Reading` for
-    where both sets of data differ from the training data. If the update cannot be met, `InputError` names the subjects
-    in conflict and nothing is written.
+    `old_data` is what the model was trained on, if it was kept. `changes` is a new CSV file for each
+    subject's diagnosis and prototype, before and after. `options` are fields of `UpdateSettings`, and of
+    `Reading` for where both sets of data differ from the training data. If the result fails verification,
+    `InputError` names the subjects in conflict and nothing is written.
     """
     check_free(out)
     check_free(changes)
@@ -48,6 +49,7 @@ def update(
     if out is not None:
         with staged(out) as folder:
             write_model(result.model, folder)
+            write_prototypes_page(result.model, folder / "prototypes.html")
             (folder / RECORD).write_text(json.dumps(result.record, indent=1), encoding="utf-8")
     if changes is not None:
         with staged(changes) as file:

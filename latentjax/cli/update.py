@@ -23,26 +23,10 @@ class Flags:
 
 def run(**options: Any) -> None:
     """Learn new subjects while the annotated prototypes stay valid, or refuse."""
-    model, record, subjects = latentjax.update(**options)
-    if model.synthetic:
+    result = latentjax.update(**options)
+    if result.model.synthetic:
         print(SYNTHETIC_NOTICE)
-    new = record["new"]
-    print(
-        f"New subjects diagnosed correctly: {new['right']} of {new['subjects']} ({new['right_before']} before)."
-    )
-    drifts = ", ".join(f"{one['drift']:.3%}" for one in record["exemplars"])
-    print(f"Drift of each exemplar, against the smallest gap between centroids: {drifts}.")
-    if record["old"]:
-        old = subjects[subjects["data"] == "old"]
-        for what, column in (("prototype", "prototype"), ("diagnosis", "predicted")):
-            names = old["subject"][old[column] != old[f"{column}_before"]].unique()
-            some = f" ({', '.join(names[:8])}{', ...' * (len(names) > 8)})" if len(names) else ""
-            print(f"Old subjects that changed {what}: {len(names)} of {record['old']['subjects']}{some}.")
-    for what in record["not_checked"]:
-        print(f"Not checked, without --old_data: {what}.")
-    if not record["annotations_valid"]:
-        print("The latents have moved, so the annotations may no longer hold. Have the prototypes reviewed.")
-    print(f"The weights changed by {record['weight_change']['relative']:.1%}. Wrote {options['out']}.")
+    print(f"{result}\nWrote {options['out']}.")
 
 
 COMMAND = Command(run, (Flags, Reading, UpdateSettings), FIXED_BY_MODEL)

@@ -1,7 +1,7 @@
 """What an update must achieve, as inequalities that are linear in each example's scores.
 
-An example's scores are its calibrated logits, then its nearness to each prototype. Every requirement is that a
-case's mean of one score leads its mean of a rival score.
+An example's scores are its calibrated logits, then its nearness to each prototype. Every requirement is
+that a case's mean of one score leads its mean of a rival score.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from latentjax.training.inference import run_network
 from latentjax.update_settings import UpdateSettings
 
 NEW, OLD, EXEMPLAR = "new subject", "old subject", "the exemplar of prototype"
-# The smallest gap between centroids counts as this much log odds, so that one margin serves both kinds of score.
+# The smallest gap between centroids counts as this much log odds, so that one margin serves all scores.
 GAP_IN_LOG_ODDS = 10.0
 
 
@@ -117,7 +117,7 @@ def smallest_gap(prototypes: Prototypes) -> float:
 def gather_requirements(
     model: Model, new: Group, old: Group | None, settings: UpdateSettings
 ) -> Requirements:
-    """New cases get their labels. Where latents are held, old cases keep their prototype and a right diagnosis.
+    """New cases get their labels, and old cases keep their prototype and, unless it is wrong, diagnosis.
 
     Where only outputs are held, as in the paper, the exemplars get their labels too and old cases are free.
     """
@@ -145,8 +145,7 @@ def gather_requirements(
     wanted = np.where(is_logit, labelled[:, None], kept[:, None]) & (winners != np.arange(scores.shape[1]))
     case, rival = np.nonzero(wanted)
     winner = winners[case, rival]
-    lead = scores[case, winner] - scores[case, rival]
-    floor = np.where(taught[case], settings.margin, np.clip(lead / 2, 1e-3, settings.margin))
+    floor = np.where(taught[case], settings.margin, settings.margin / 2)
     return Requirements(examples, role, subjects, codes, targets, latents, case, winner, rival, floor)
 
 

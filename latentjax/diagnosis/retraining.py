@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy.linalg  # noqa: F401  JAX's LAPACK, which must be loaded before its threads can be limited.
+from threadpoolctl import threadpool_limits
 
 from latentjax import runtime
 from latentjax.data.pairing import draw_rows
@@ -27,8 +29,8 @@ BATCH = 64
 ROUND = 5
 # Passes after the last step, which only restore what is still unmet.
 REPAIRS = 10
-# The part of its floor that a lead may fall short by.
-TOLERANCE = 0.5
+# The part of the margin by which a lead may fall short of its floor.
+TOLERANCE = 0.25
 # The most examples in one chunk of a case.
 MOST_SLOTS = 32
 
@@ -46,7 +48,7 @@ class Watched(NamedTuple):
     """The inequalities nearest to being broken. Each has its case's examples, in chunks of equal size.
 
     Attributes:
-        factors: `[chunks, slots, scores]`. Weighted by these, an inequality's scores sum to its lead over its floor.
+        factors: `[chunks, slots, scores]`. Weighted by these, an inequality's scores sum to its lead.
         owners: `[inequalities, chunks]`, 1 where the chunk is the inequality's.
     """
 
@@ -56,7 +58,7 @@ class Watched(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """The examples in one step's loss, each with the weight of its cross-entropy and of its latent's drift."""
+    """The examples in one step's loss, each with a weight for its cross-entropy and for its drift."""
 
     inputs: Mapping[str, Input]
     codes: np.ndarray
@@ -73,20 +75,23 @@ def retrain(model: Model, required: Requirements, settings: UpdateSettings) -> M
     change = no_change(network.params)
     moments = optax.scale_by_adam().init(change)
     rng = np.random.default_rng(settings.seed)
-    leads = first = required.leads(model) / required.floor
-    shape = (0, 0)
+    leads = first = required.leads(model)
+    # For scores, compiling a second shape would cost more than all the steps.
+    shape = (16, 16) if model.encoder.modalities else (128, 128)
 
     def goals(step: int) -> np.ndarray:
         """Floors rise to their full height over half of the steps, so that each step back is a short one."""
-        return 1 - np.maximum(1 - first, 0) * max(0, 1 - 2 * (step + 1) / settings.steps)
+        shortfall = np.maximum(required.floor - first, 0)
+        return required.floor - shortfall * max(0, 1 - 2 * (step + 1) / settings.steps)
 
     rounds = [range(at, min(at + ROUND, settings.steps)) for at in range(0, settings.steps, ROUND)]
     rounds += [range(settings.steps, settings.steps + 1)] * REPAIRS
-    with runtime.progress("Updating", settings.steps, "step") as bar:
+    # On busy cores, LAPACK's threads wait for each other a hundred times longer than a factorisation takes.
+    with threadpool_limits(1, "blas"), runtime.progress("Updating", settings.steps, "step") as bar:
         for steps in rounds:
-            if steps[0] == settings.steps and leads.min() >= 1 - TOLERANCE:
+            if steps[0] == settings.steps and np.all(leads >= required.floor - TOLERANCE * settings.margin):
                 break
-            chosen, watched = _watch(model, required, (leads - goals(steps[-1])) * required.floor, shape)
+            chosen, watched = _watch(model, required, leads - goals(steps[-1]), shape)
             shape, watched = watched.owners.shape, jax.device_put(watched)
             zeros = np.zeros(shape[0], np.float32)
             state = ProjectionState(moments, zeros, zeros > 0, zeros[0], zeros[0])
@@ -104,12 +109,12 @@ def retrain(model: Model, required: Requirements, settings: UpdateSettings) -> M
                     sample,
                     rate,
                     settings.change_penalty,
+                    settings.margin,
                 )
                 bar.update(step < settings.steps)
             moments = state.inner
-            model = changed(model, start, change)
-            leads = required.leads(model) / required.floor
-    return model
+            leads = required.leads(changed(model, start, change))
+    return changed(model, start, change)
 
 
 def changed(model: Model, start: Start, change: ByLayer) -> Model:
@@ -164,6 +169,7 @@ def _step(
     sample: Sample,
     rate: jax.Array,
     change_penalty: jax.Array,
+    margin: jax.Array,
 ) -> tuple[ByLayer, ProjectionState]:
     def chunk_sums(change: ByLayer) -> jax.Array:
         scores = start.scorer(forward(module, start, change, watched.inputs))
@@ -177,7 +183,8 @@ def _step(
         layerwise_adam(rate),
         inequality_fn=lambda change: watched.owners @ chunk_sums(change) - floors,
         gram_fn=gram,
-        tolerance=TOLERANCE / 2,
+        same_units=True,
+        tolerance=TOLERANCE * margin / 2,
         max_corrections=4,
     )
     gradient = optax.tree.add_scale(
@@ -190,14 +197,15 @@ def _step(
 def _watch(
     model: Model, required: Requirements, slack: np.ndarray, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, Watched]:
-    """The inequalities with least slack. `shape` grows only when it must, since each shape is compiled anew."""
-    urgent = np.sum(slack < required.floor)
-    count = shape[0] if urgent < shape[0] or len(slack) <= shape[0] else _padded(min(2 * urgent, len(slack)))
-    chosen = np.argsort(slack, kind="stable")[:count]
-    all_sizes = np.bincount(required.examples.case)[required.case]
-    slots, sizes = int(min(np.median(all_sizes), MOST_SLOTS)), all_sizes[chosen]
+    """The inequalities with least slack. `shape` grows only when it must, as each is compiled anew."""
+    order, urgent = np.argsort(slack, kind="stable"), np.sum(slack < required.floor)
+    sizes = np.bincount(required.examples.case)[required.case[order]]
+    slots = int(min(np.median(np.bincount(required.examples.case)[required.role == NEW]), MOST_SLOTS))
     chunks = -(-sizes // slots)
-    total = shape[1] if chunks.sum() <= shape[1] else _padded(chunks.sum())
+    count = max(shape[0], _padded(urgent + min(urgent // 2, 16)))
+    total = max(shape[1], count, _padded(chunks[: max(urgent, 1)].sum()))
+    fitting = min(count, np.sum(np.cumsum(chunks) <= total))
+    chosen, sizes, chunks = order[:fitting], sizes[:fitting], chunks[:fitting]
 
     owner = np.repeat(np.arange(len(chosen)), sizes)
     places = ((np.cumsum(chunks) - chunks) * slots - (np.cumsum(sizes) - sizes))[owner] + np.arange(
@@ -207,11 +215,12 @@ def _watch(
     rows[places] = required.examples.rows(required.case[chosen])
     factors = np.zeros((len(rows), len(model.classes) + len(model.prototypes.cards)), np.float32)
     for scores, sign in ((required.winner, 1), (required.rival, -1)):
-        factors[places, scores[chosen][owner]] = sign / (sizes * required.floor[chosen])[owner]
+        factors[places, scores[chosen][owner]] = sign / sizes[owner]
     owners = np.zeros((count, total), np.float32)
     owners[owner, places // slots] = 1
     return chosen, Watched(required.examples.inputs(rows), factors.reshape(total, slots, -1), owners)
 
 
 def _padded(size: int) -> int:
-    return max(64, 1 << int(size - 1).bit_length())
+    """The next power of two, or for large sizes the next multiple of 256."""
+    return min(1 << int(size - 1).bit_length(), int(size + -size % 256))

@@ -25,17 +25,39 @@ class Update(NamedTuple):
 
     Attributes:
         record: Counts and measurements, which are also the last entry of `model.history`.
-        subjects: A row for each new and old subject (or visit), before and after. It names people, so the model
-            does not hold it.
+        subjects: A row for each new and old subject (or visit), before and after. It names people, so
+            the model does not hold it.
     """
 
     model: Model
     record: dict[str, Any]
     subjects: pd.DataFrame
 
+    def __repr__(self) -> str:
+        record, old = self.record, self.subjects[self.subjects["data"] == "old"]
+        drifts = ", ".join(f"{one['drift']:.3%}" for one in record["exemplars"])
+        lines = [
+            "New subjects diagnosed right: {right} of {subjects} ({right_before} before).".format(
+                **record["new"]
+            ),
+            f"Drift of each exemplar, against the smallest gap between centroids: {drifts}.",
+        ]
+        if record["old"]:
+            for what, column in (("prototype", "prototype"), ("diagnosis", "predicted")):
+                names = old["subject"][old[column] != old[f"{column}_before"]].unique().tolist()
+                count = f"{len(names)} of {record['old']['subjects']}" + f" ({name_some(names)})" * bool(
+                    names
+                )
+                lines.append(f"Old subjects that changed {what}: {count}.")
+        lines += [f"Not checked, without the old data: {what}." for what in record["not_checked"]]
+        lines.append(f"The weights changed by {record['weight_change']['relative']:.1%}.")
+        if not record["annotations_valid"]:
+            lines.append("The latents moved, so the annotations may no longer hold. Have them reviewed.")
+        return "\n".join(lines)
+
 
 def update_model(model: Model, new: Group, old: Group | None, settings: UpdateSettings) -> Update:
-    """A child of `model` that gives every new case its label. Raises `InputError` if there is none to be found."""
+    """A child of `model` that gives every new case its label, or else `InputError`."""
     _check_new(new, settings)
     required = gather_requirements(model, new, old, settings)
     if pairs := required.contradictions():
@@ -73,7 +95,7 @@ def _check_new(new: Group, settings: UpdateSettings) -> None:
     count = len(new.examples.rows(new.cases) if settings.constrain == "examples" else new.cases)
     if count > MOST_NEW_CASES:
         raise InputError(
-            f"An update constrains at most {MOST_NEW_CASES:,} new {settings.constrain}, and this has {count:,}. "
+            f"An update constrains at most {MOST_NEW_CASES:,} new {settings.constrain}, not {count:,}. "
             "Update in several parts, or train a new model."
         )
 
@@ -82,9 +104,9 @@ def _refusal(model: Model, required: Requirements, unmet: np.ndarray, record: di
     if not len(unmet):
         drift = max(one["drift"] for one in record["exemplars"])
         return (
-            f"An exemplar lies {drift:.1%} of the smallest gap between centroids from where it was annotated, and "
-            f"the limit is {MOST_DRIFT:.0%}. No model was written. Start from a model whose latents were always "
-            "held, or go on with --hold=outputs."
+            f"An exemplar lies {drift:.1%} of the smallest gap between centroids from where it was "
+            f"annotated, and the limit is {MOST_DRIFT:.0%}. No model was written. Start from a model whose "
+            "latents were always held, or go on with --hold=outputs."
         )
     # A case is in conflict with its nearest neighbour that must get another diagnosis. One of the two is new.
     latents = required.examples.pool(required.latents, np.arange(len(required.role)))
@@ -97,7 +119,8 @@ def _refusal(model: Model, required: Requirements, unmet: np.ndarray, record: di
     return (
         "The new subjects could not all be learnt with the prototypes kept. The closest conflicts are: "
         f"{_name_pairs(model, required, sorted(pairs, key=pairs.__getitem__))}. No model was written. "
-        "Check these labels, or leave such subjects out. If they are right, try more --steps, or train a new model."
+        "Check these labels, or leave such subjects out. If they are right, try more --steps, or train a "
+        "new model."
     )
 
 

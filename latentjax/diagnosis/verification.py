@@ -12,7 +12,7 @@ from latentjax.diagnosis.prototypes import distances
 from latentjax.diagnosis.requirements import Group, as_examples, smallest_gap
 from latentjax.training.inference import run_network
 
-# Annotations stay valid while no exemplar drifts by more than this part of the smallest gap between centroids,
+# Annotations stay valid while no exemplar drifts more than this part of the smallest centroid gap,
 MOST_DRIFT = 0.01
 # and this share of the old subjects keep their prototype.
 LEAST_KEPT = 0.99

@@ -65,9 +65,9 @@ def held_directions(network: Network, inputs: Mapping[str, Input]) -> ByLayer:
 def dense_gram(run: Callable[[], jax.Array], held: ByLayer) -> jax.Array:
     """`J @ J.T`, where `J` is the Jacobian of the vector `run()` with respect to a change of the weights.
 
-    `run` applies a network to one batch. The batch must fall into equal, consecutive groups of examples, one for
-    each element of the result, which depends on its own group alone. One backward pass then gives every group
-    its own cotangents.
+    `run` applies a network to one batch. The batch must fall into equal, consecutive groups of examples,
+    one for each element of the result, which depends on its own group alone. One backward pass then gives
+    every group its own cotangents.
     """
     values, calls = jax.eval_shape(lambda: _tap(run))
     nudges = {layer: [jnp.zeros_like(y) for _, y in each] for layer, each in calls.items()}
@@ -113,7 +113,7 @@ def _layer_gram(a: jax.Array, d: jax.Array) -> jax.Array:
 
 
 def _tap(run: Callable[[], Any], nudges: Any = None) -> tuple[Any, dict]:
-    """`run()`, and each layer's calls as inputs and outputs with a members axis. `nudges` add to the outputs."""
+    """`run()`, and each layer's inputs and outputs at each call, by member. `nudges` add to the outputs."""
     calls: dict[tuple[str, ...], list[tuple[jax.Array, jax.Array]]] = defaultdict(list)
 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -131,7 +131,7 @@ def _tap(run: Callable[[], Any], nudges: Any = None) -> tuple[Any, dict]:
 
 
 def _by_layer(calls: dict, groups: int) -> tuple[ByLayer, ByLayer]:
-    """Inputs, with a 1 for the bias, and outputs, as `[members, groups, n, width]` over all of a layer's calls."""
+    """Inputs, with a 1 for the bias, and outputs, as `[members, groups, n, width]` over a layer's calls."""
 
     def join(arrays: list[jax.Array]) -> jax.Array:
         return jnp.concatenate([one.reshape(len(one), groups, -1, one.shape[-1]) for one in arrays], axis=2)

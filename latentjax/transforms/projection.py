@@ -44,8 +44,8 @@ class Tangent(NamedTuple):
     Attributes:
         push: `J @ tree`.
         pull: `J.T @ vector`.
-        norms: Length of each row of `J`.
-        cosines: `J @ J.T` for rows scaled to unit length, so that no constraint's units matter.
+        norms: Length of each row of `J`, or of the longest where the constraints share their units.
+        cosines: `J @ J.T` for rows divided by `norms`.
         damping: The least that makes `cosines` safe to factorise.
     """
 
@@ -83,8 +83,13 @@ class _Search(NamedTuple):
     improved: jax.Array
 
 
-def linearise(constraints: Constraints, params: optax.Params, gram_fn: Constraints | None = None) -> Tangent:
-    """Linearise a vector of constraints at `params`. `gram_fn` is as in `project_gradients`."""
+def linearise(
+    constraints: Constraints,
+    params: optax.Params,
+    gram_fn: Constraints | None = None,
+    same_units: bool = False,
+) -> Tangent:
+    """Linearise a vector of constraints at `params`. The options are those of `project_gradients`."""
     values, push = jax.linearize(constraints, params)
     transposed = jax.linear_transpose(push, params)
 
@@ -100,6 +105,8 @@ def linearise(constraints: Constraints, params: optax.Params, gram_fn: Constrain
         if gram.shape != 2 * values.shape:
             raise ValueError(f"gram_fn must give a {2 * values.shape} matrix, but gave {gram.shape}.")
     norms = jnp.sqrt(jnp.maximum(jnp.diag(gram), 0))
+    if same_units:
+        norms = jnp.full_like(norms, norms.max())
     cosines = (gram + gram.T) / 2 * _reciprocal(norms) * _reciprocal(norms)[:, None]
     return Tangent(values, push, pull, norms, cosines, least_damping(cosines))
 
@@ -110,7 +117,8 @@ def project_gradients(
     *,
     inequality_fn: Callable[[optax.Params], Any] | None = None,
     gram_fn: Constraints | None = None,
-    tolerance: float = 0.0,
+    same_units: bool = False,
+    tolerance: float | jax.Array = 0.0,
     max_corrections: int = 20,
 ) -> optax.GradientTransformationExtraArgs:
     """Run the optimiser `inner` while keeping `constraint_fn(params)` at zero.
@@ -130,6 +138,8 @@ def project_gradients(
             while its multiplier is positive, and then released.
         gram_fn: Maps parameters to `J @ J.T`, where `J` is the Jacobian of the equalities followed by the
             inequalities. The default costs one JVP and one VJP for each constraint.
+        same_units: Weigh violations as they are, not by their gradients' lengths. Then a constraint that
+            has saturated cannot outweigh the rest.
         tolerance: A violation that needs no further correction. The default corrects to rounding error.
         max_corrections: How often one step may linearise again on its way back.
 
@@ -157,7 +167,7 @@ def project_gradients(
             raise ValueError("project_gradients needs the parameters: call update(gradients, state, params).")
         equalities = 0 if constraint_fn is None else ravel_pytree(constraint_fn(params))[0].size
         equal = jnp.arange(len(state.active)) < equalities
-        tangent = linearise(constraints, params, gram_fn)
+        tangent = linearise(constraints, params, gram_fn, same_units)
 
         near = tolerance + 8 * _rounding(tangent, params)
         active = state.active | (tangent.values <= near)
@@ -182,7 +192,7 @@ def project_gradients(
         def again(carry: tuple[_Search, jax.Array, int]) -> tuple[_Search, jax.Array, int]:
             search, _, count = carry
             point = optax.apply_updates(params, search.step)
-            fresh = linearise(constraints, point, gram_fn)
+            fresh = linearise(constraints, point, gram_fn, same_units)
             search = _correct(constraints, params, fresh, search, _MOST_DAMPING)
             # Feasibility comes first: if holding inequalities stands in its way, let them go and try on.
             stuck = jnp.any(search.held != equal) & (~search.improved | (2 * count >= max_corrections))
@@ -214,7 +224,10 @@ def project_gradients(
 def _correct(
     constraints: Constraints, params: optax.Params, tangent: Tangent, search: _Search, most_damping: float
 ) -> _Search:
-    """One Levenberg-Marquardt step towards the constraints: the damping rises until the violation falls."""
+    """One Levenberg-Marquardt step towards the constraints.
+
+    The damping rises until the violation falls by at least half of what the tangent promises.
+    """
     held = search.held
 
     def distance(values: jax.Array) -> jax.Array:
@@ -224,7 +237,11 @@ def _correct(
         multipliers = tangent.multipliers(search.values, held, ~held, last.damping)
         step = optax.tree.add(search.step, tangent.pull(multipliers))
         values = constraints(optax.apply_updates(params, step))
-        improved = distance(values) < distance(search.values)
+        # What the linear model expects to remain is what the damping left undone.
+        expected = last.damping * jnp.linalg.norm(multipliers * tangent.norms)
+        improved = (
+            distance(values) < (distance(search.values) + jnp.minimum(expected, distance(search.values))) / 2
+        )
         damping = last.damping * jnp.where(improved, 0.1, 10)
         return _Search(step, values, held, search.active | (multipliers > 0), damping, improved)
 

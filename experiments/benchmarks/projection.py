@@ -1,0 +1,165 @@
+"""Projection beside an explicit Jacobian, and a whole update at the paper's size, on synthetic features."""
+
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from experiments.benchmarks.timing import Row, race
+from latentjax.data.cohort import Case, Cohort
+from latentjax.data.examples import Encoder, Examples
+from latentjax.diagnosis.calibration import Calibration
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prototypes import Prototypes, cluster, describe
+from latentjax.diagnosis.requirements import Group
+from latentjax.diagnosis.study import label_cases
+from latentjax.diagnosis.update import update_model
+from latentjax.models.gram import dense_gram
+from latentjax.models.layers import Input
+from latentjax.models.scan_head import ScanHead
+from latentjax.reading import Reading
+from latentjax.settings import make_settings
+from latentjax.training.inference import run_network
+from latentjax.training.scans import train_scan_head
+from latentjax.transforms.projection import linearise
+from latentjax.update_settings import UpdateSettings
+
+FEATURES = 2048
+NEW_EXAMPLES = (163, 163, 162)
+OLD_EXAMPLES = (25,) * 40
+MOST_BYTES, MOST_SECONDS = 2e9, 180
+
+
+def run() -> list[Row]:
+    return [one_projection("cnn_rnn"), one_projection("cnn"), *whole_update("cnn_rnn"), *whole_update("cnn")]
+
+
+def one_projection(head: str) -> Row:
+    """With as many constraints as let the Jacobian alone fit in the memory allowed for a whole update."""
+    settings = make_settings({"preset": "paper", "head": head}, has_scans=True)
+    module, rng = ScanHead(("dat", "mri"), 2, settings.dense, settings.recurrent), np.random.default_rng(0)
+
+    def batch(size: int) -> dict[str, Input]:
+        shapes = {"dat": (size, 1, FEATURES), "mri": (size, settings.window, FEATURES)}
+        return {
+            name: Input(jnp.asarray(rng.normal(size=shape)), jnp.ones(size)) for name, shape in shapes.items()
+        }
+
+    variables = jax.jit(module.init)(jax.random.key(0, impl="rbg"), batch(1))
+    params = variables["params"]
+    rows = int(MOST_BYTES // (4 * optax.tree.size(params)))
+    inputs = batch(rows)
+
+    def margins(params: Any, inputs: dict[str, Input]) -> jax.Array:
+        logits, _ = module.apply({**variables, "params": params}, inputs)
+        return logits[..., 1] - logits[..., 0]
+
+    @jax.jit
+    def ours(params: Any, inputs: dict[str, Input], gradient: Any) -> Any:
+        tangent = linearise(
+            lambda params: margins(params, inputs),
+            params,
+            lambda params: dense_gram(lambda: margins(params, inputs), {}),
+        )
+        return tangent.project(gradient, jnp.ones(rows, bool), jnp.zeros(rows, bool))[0]
+
+    @jax.jit
+    def explicit(params: Any, inputs: dict[str, Input], gradient: Any) -> Any:
+        jacobian = jax.vmap(jax.grad(margins), (None, 0))(params, inputs)
+        blocks = [block.reshape(rows, -1) for block in jax.tree.leaves(jacobian)]
+        slopes = sum(
+            block @ part.ravel() for block, part in zip(blocks, jax.tree.leaves(gradient), strict=True)
+        )
+        weights = jnp.linalg.solve(sum(block @ block.T for block in blocks), slopes)
+        return jax.tree.map(lambda part, block: part - jnp.tensordot(weights, block, 1), gradient, jacobian)
+
+    gradient = jax.jit(jax.grad(lambda params, other: margins(params, other).sum()))(params, batch(rows))
+    given = (params, inputs, gradient)
+    error = optax.tree.norm(optax.tree.sub(ours(*given), explicit(*given))) / optax.tree.norm(gradient)
+    if not error < 1e-3:
+        raise RuntimeError(f"The two projections differ by {error:.1e} of the gradient.")
+    own, peer = race(
+        lambda: jax.block_until_ready(ours(*given)),
+        lambda: jax.block_until_ready(explicit(*given)),
+        warm=False,
+    )
+    detail = f"{own:.2f} s against {peer:.2f} s; they differ by {error:.0e}"
+    return Row(f"one projection, {head}, {rows} constraints", "explicit Jacobian", peer / own, 10, detail)
+
+
+def whole_update(head: str) -> list[Row]:
+    """In a fresh process, so that the time includes compiling and the peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        seconds, peak, wrong = pool.submit(_measure_update, *_paper_sized(head)).result()
+    name = f"update of {head}, {sum(NEW_EXAMPLES)} examples each constrained, {wrong} wrong before"
+    return [
+        Row(f"{name}: time", f"{MOST_SECONDS} s", MOST_SECONDS / seconds, 1, f"{seconds:.0f} s"),
+        Row(f"{name}: memory", f"{MOST_BYTES / 1e9:.0f} GB", MOST_BYTES / peak, 1, f"{peak / 1e9:.2f} GB"),
+    ]
+
+
+def _measure_update(model: Model, new: Group, old: Group) -> tuple[float, int, int]:
+    codes = label_cases(new.cohort, model.classes).codes[new.examples.case]
+    wrong = np.sum(
+        run_network(model.network, new.examples, new.examples.rows(new.cases)).logits.argmax(1) != codes
+    )
+    start = time.perf_counter()
+    update_model(model, new, old, UpdateSettings(constrain="examples"))
+    seconds = time.perf_counter() - start
+    # `getrusage` would count the peak of the parent process too.
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return seconds, 1024 * int(kilobytes), int(wrong)
+
+
+def _paper_sized(head: str) -> tuple[Model, Group, Group]:
+    """The paper's head, briefly trained, and three new subjects who look like the other class."""
+    settings = make_settings({"preset": "paper", "head": head, "steps": 10, "pairs": (16, 2)}, has_scans=True)
+    rng = np.random.default_rng(0)
+    signal = 0.1 * rng.normal(size=FEATURES)
+    old = _group(rng, OLD_EXAMPLES, signal, settings.window)
+    new = _group(rng, NEW_EXAMPLES, -signal / 2, settings.window)
+    labels = label_cases(old.cohort, old.cohort.classes)
+    network = train_scan_head(old.examples, labels, old.cases, settings, (0,))
+    latents = run_network(network, old.examples, old.examples.rows(old.cases)).latent
+    clusters = cluster(latents, old.examples, labels, old.cases, settings, (0,))
+    cards, rows = describe(clusters, latents, old.examples, labels, old.cases, [])
+    model = Model(
+        classes=labels.classes,
+        positive=None,
+        reading=Reading(),
+        settings=settings,
+        encoder=Encoder(("dat", "mri"), ("mri",), settings.window),
+        network=network,
+        prototypes=Prototypes(
+            tuple(cards), clusters.centroids, 1.0, old.examples.inputs(rows), latents[rows], {}
+        ),
+        calibration=Calibration(1.0, (0.0, 0.0)),
+        spans={},
+        referral=None,
+        fingerprints=(),
+        history=(),
+    )
+    return model, new, old
+
+
+def _group(rng: np.random.Generator, sizes: tuple[int, ...], signal: np.ndarray, window: int) -> Group:
+    case = np.repeat(np.arange(len(sizes)), sizes)
+    banks, index = {}, {}
+    for name, width in (("dat", 1), ("mri", window)):
+        people = rng.normal(size=(len(sizes), FEATURES)) / 2 + np.outer(
+            np.arange(len(sizes)) % 2 * 2 - 1, signal
+        )
+        banks[name] = people.astype("f4")[case.repeat(width)] + rng.standard_normal(
+            (len(case) * width, FEATURES), "f4"
+        )
+        index[name] = np.arange(len(case) * width).reshape(-1, width)
+    cohort = Cohort(tuple(Case(str(at), str(at % 2)) for at in range(len(sizes))), synthetic=True)
+    examples = Examples(banks, index, case, slice_digests=[np.empty(0, np.uint64)] * len(sizes))
+    return Group(cohort, examples, np.arange(len(sizes)))
