@@ -12,6 +12,7 @@ _HOMES = {
     "train": "api.training",
     "save_model": "api.training",
     "load_model": "diagnosis.storage",
+    "load_checkpoint": "api.checkpoints",
     "predict": "api.prediction",
     "evaluate": "api.evaluation",
     "cross_validate": "api.evaluation",

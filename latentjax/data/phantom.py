@@ -28,8 +28,8 @@ class Group(NamedTuple):
 
 GROUPS = {
     "typical": Group("control", 1.0, 1.0, 1.0, 0.0),
-    "borderline": Group("control", 0.9, 0.74, 0.84, 0.3),
-    "stage 1": Group("patient", 0.85, 0.48, 0.74, 1.2),
+    "borderline": Group("control", 0.9, 0.72, 0.82, 0.3),
+    "stage 1": Group("patient", 0.87, 0.54, 0.76, 1.2),
     "stage 2": Group("patient", 0.68, 0.28, 0.38, 1.8),
     "stage 3": Group("patient", 0.38, 0.14, 0.17, 2.4),
 }

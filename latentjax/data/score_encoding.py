@@ -5,7 +5,7 @@ import numpy as np
 from latentjax.models.autoencoders import Encoding
 
 # Adam moves every weight by about the same amount, so a wide table would saturate the first layer within a few
-# steps. Past this many scores, the input shrinks to keep its summed effect level.
+# steps. Past this many scores, the input shrinks a little faster than its width grows.
 FULL_SCALE_SCORES = 16
 
 
@@ -31,7 +31,7 @@ def fit_encoding(scores: np.ndarray, weights: np.ndarray, bins: int) -> Encoding
     scale = np.where(total > 1e-12, 1 / np.sqrt(total + 1e-12), 0) * np.ones(bins + 1)
     centre[:, -1] = np.average(missing, axis=0, weights=weights)
     scale[:, -1] = missing.any(axis=0) & ~missing.all(axis=0)
-    scale *= min(1, FULL_SCALE_SCORES / scores.shape[1])
+    scale *= min(1, FULL_SCALE_SCORES / scores.shape[1]) ** 1.25
     return Encoding(*(part.astype(np.float32) for part in (start, slope, centre, scale)))  # type: ignore[arg-type]
 
 

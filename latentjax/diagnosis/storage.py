@@ -11,9 +11,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as orbax
 from pydantic import TypeAdapter
 
+from latentjax.array_files import load_tree, save_tree
 from latentjax.data.examples import Encoder
 from latentjax.data.features import Backbone
 from latentjax.diagnosis.calibration import Calibration
@@ -23,7 +23,7 @@ from latentjax.diagnosis.prototypes import Prototype, Prototypes
 from latentjax.diagnosis.referral import Referral, Span
 from latentjax.errors import InputError
 from latentjax.models.autoencoders import Ensemble
-from latentjax.models.bridge import Bridged
+from latentjax.models.bridge import Bridged, Heir, Narrowed
 from latentjax.models.fusion import Fusion
 from latentjax.models.layers import Input
 from latentjax.models.network import Network
@@ -39,6 +39,8 @@ MODULES: dict[str, type[nn.Module]] = {
     "ensemble": Ensemble,
     "fusion": Fusion,
     "bridged": Bridged,
+    "heir": Heir,
+    "narrowed": Narrowed,
 }
 
 
@@ -87,7 +89,10 @@ def write_model(model: Model, folder: Path) -> None:
     libraries = {name: version(name) for name in ("latentjax", "jax", "flax", "optax", "orbax-checkpoint")}
     head = {"format": FORMAT, "identity": _digest(content, arrays), "libraries": libraries}
     (folder / MANIFEST).write_text(json.dumps({**head, "model": content}, indent=1), encoding="utf-8")
-    save_arrays(folder / ARRAYS, arrays)
+    save_tree(folder / ARRAYS, arrays)
+    # Orbax only checks that this marker exists, but writes the folder's full path into it.
+    for marker in (folder / ARRAYS).rglob("commit_success.txt"):
+        marker.write_bytes(b"")
 
 
 def load_model(folder: PathLike, weights: str | None = None) -> Model:
@@ -102,7 +107,7 @@ def load_model(folder: PathLike, weights: str | None = None) -> Model:
                 f"{folder} is a model of format {stored['format']}, and this latentjax reads up to {FORMAT}. "
                 "Upgrade latentjax."
             )
-        arrays = load_arrays(folder / ARRAYS)
+        arrays = load_tree(folder / ARRAYS)
         if _digest(stored["model"], arrays) != stored["identity"]:
             raise ValueError("its checksum does not match")
         return _put_together(_MANIFEST.validate_python(stored["model"]), arrays, weights)
@@ -201,11 +206,3 @@ def _build(described: Any) -> Any:
         fields = {name: _build(value) for name, value in described.items() if name != "kind"}
         return MODULES[described["kind"]](**fields)
     return tuple(map(_build, described)) if isinstance(described, list) else described
-
-
-def save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
-    orbax.save(folder.absolute(), arrays)
-
-
-def load_arrays(folder: Path) -> dict[str, np.ndarray]:
-    return {name: np.asarray(array) for name, array in orbax.load(folder.absolute()).items()}

@@ -16,7 +16,7 @@ from latentjax.settings import Settings
 
 MOST_CLASSES = 50
 _UNAFFECTED = re.compile(
-    r"0|no|false|neg(ative)?|h|hc|cn|nc|cu|ctrl?|co|clear|unaffected|unimpaired"
+    r"0|no|false|neg(ative)?|h|hc|cn|nc|cu|ctrl?|co|clear|well|unaffected|unimpaired"
     r"|.*\b(healthy|controls?|normal)\b.*|(non|not|no)\b.*|npd"
 )
 

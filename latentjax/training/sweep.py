@@ -43,11 +43,12 @@ class GridPoint(NamedTuple):
 
 
 class Job(NamedTuple):
-    """What one training set gives its members. Batches are rows of scores, each with its dropout seed.
+    """What one training set gives its members. Batches are rows of `scores`, each with its dropout seed.
 
     `members` has, for each member, its own dropout seed, starting weights and decoders.
     """
 
+    scores: np.ndarray
     encoding: Encoding
     pretraining: tuple[np.ndarray, np.ndarray]
     fine_tuning: tuple[np.ndarray, np.ndarray]
@@ -72,7 +73,7 @@ def train_ensembles(
     networks = [
         Network(module, {}, {"weights": weights, "best": np.array(0, np.int32)}) for _ in training_sets
     ]
-    scores, grid = runtime.replicate((examples.banks[SCORES], GridPoint(*points.T)))
+    grid, width = GridPoint(*points.T), examples.banks[SCORES].shape[1]
     devices = jax.local_device_count()
 
     def train_together(call: tuple[int, range]) -> int:
@@ -89,18 +90,21 @@ def train_ensembles(
         ]
         # The last call repeats a job, to keep the compiled shape.
         padded = jobs + jobs[-1:] * (len(sets) - len(jobs))
-        stacked = jax.tree.map(lambda *each: np.stack(each).reshape(devices, -1, *each[0].shape), *padded)
-        params, losses = jax.device_get(_compiled(recipe)(scores, stacked, grid))
+        per_device = len(sets) // devices
+        stacked = jax.tree.map(
+            lambda *each: np.stack(each).reshape(devices, per_device, *each[0].shape), *padded
+        )
+        params, losses = jax.device_get(_compiled(recipe)(stacked, grid))
         check_finite(losses, "--sae_learning_rate")
         for place, job in enumerate(jobs):
-            own = divmod(place, len(sets) // devices)
+            own = divmod(place, per_device)
             networks[sets[place]].params[f"group_{group}"] = jax.tree.map(lambda x, own=own: x[own], params)
             networks[sets[place]].constants[f"encoding_{group}"] = job.encoding._asdict()
         return len(jobs) * len(points)
 
     calls = []
     for group, (widths, bins) in enumerate(groups):
-        size = len(points) * scores.shape[1] * (bins + 1) * widths[0]
+        size = len(points) * width * (bins + 1) * widths[0]
         together = devices * _sets_per_device(size, len(networks))
         calls += [(group, range(at, at + together)) for at in range(0, len(networks), together)]
     # Groups take turns, so that they compile side by side.
@@ -138,10 +142,19 @@ def _job(
 
     shapes = _shapes((encoding.centre.size, *widths), max(classes, 1), members)
 
+    # Only the rows that are drawn go along, so memory is bounded however long the table is. Padding brings all
+    # the training sets of a table, and tables of nearby lengths, to one compiled shape.
+    used = np.union1d(unsupervised, supervised)
+    most = min(len(examples.banks[SCORES]), unsupervised.size + supervised.size)
+    scores = examples.banks[SCORES][np.resize(used, max(256, 1 << (most - 1).bit_length()))]
+
     def seeded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return rows, rng.integers(2**32, size=rows.shape, dtype=np.uint32)
+        return np.searchsorted(used, rows).astype(np.int32), rng.integers(
+            2**32, size=rows.shape, dtype=np.uint32
+        )
 
     return Job(
+        scores,
         encoding,
         seeded(unsupervised.reshape(-1, shape[1])),
         seeded(supervised.reshape(settings.sae_steps, each_class * classes)),
@@ -166,15 +179,16 @@ def _shapes(widths: tuple[int, ...], classes: int, members: int) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _compiled(recipe: Recipe) -> Callable[..., tuple[Any, jax.Array]]:
-    def train_set(scores: jax.Array, job: Job, grid: GridPoint) -> tuple[Any, jax.Array]:
-        return jax.vmap(functools.partial(train_stack, recipe, scores, job))(grid, job.members)
+    def train_set(job: Job, grid: GridPoint) -> tuple[Any, jax.Array]:
+        encoded = encode(jnp.asarray(job.scores), job.encoding)
+        return jax.vmap(functools.partial(train_stack, recipe, encoded, job))(grid, job.members)
 
-    sets = jax.vmap(train_set, (None, 0, None))
-    return jax.pmap(sets, runtime.DEVICE_AXIS, in_axes=(None, 0, None), devices=jax.local_devices())
+    sets = jax.vmap(train_set, (0, None))
+    return jax.pmap(sets, runtime.DEVICE_AXIS, in_axes=(0, None), devices=jax.local_devices())
 
 
 def train_stack(
-    recipe: Recipe, scores: jax.Array, job: Job, point: GridPoint, member: Any
+    recipe: Recipe, encoded: jax.Array, job: Job, point: GridPoint, member: Any
 ) -> tuple[Any, jax.Array]:
     """Greedy pretraining of each autoencoder, then fine-tuning of the stack. Gives the weights and last loss."""
     stack = Stack(recipe.widths, recipe.classes)
@@ -192,7 +206,7 @@ def train_stack(
 
     def reconstruction(depth: int, pair: Any, _: None, batch: Any) -> jax.Array:
         rows, seeds = batch
-        x = encode(scores[rows], job.encoding)
+        x = encoded[rows]
         for below in range(depth):
             x = activate(layer(params[f"encoder_{below}"], x))
         hidden = activate(layer(pair["encoder"], x if depth else dropout(x, seeds ^ seed, point.noise)))
@@ -201,7 +215,7 @@ def train_stack(
 
     def classification(params: Any, _: None, batch: Any) -> jax.Array:
         rows, seeds = batch
-        x = dropout(encode(scores[rows], job.encoding), seeds ^ seed, point.noise)
+        x = dropout(encoded[rows], seeds ^ seed, point.noise)
         logits, _ = stack.apply({"params": params}, x)
         targets = jnp.tile(jnp.eye(recipe.classes), (len(rows) // recipe.classes, 1))
         return optax.softmax_cross_entropy(logits, targets).mean()

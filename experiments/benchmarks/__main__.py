@@ -1,0 +1,45 @@
+"""Runs every comparison side by side: `python -m experiments.benchmarks --out FILE.json`."""
+
+import importlib
+import json
+import sys
+from dataclasses import dataclass
+
+from latentjax.cli.flags import Command
+from latentjax.errors import InputError
+from latentjax.options import required
+from latentjax.outputs import staged
+from latentjax.reading import option
+
+BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "commands")
+
+
+@dataclass
+class Flags:
+    out: str = required("New JSON file for the rows: name, peer, ratio, target and detail.")
+    only: tuple[str, ...] = option(BENCHMARKS, "Which benchmarks to run.")
+    scans: str | None = option(
+        None, "Folder of scans for `study` and `commands`. Default: a phantom of its size."
+    )
+
+
+def run(out: str, only: tuple[str, ...] = BENCHMARKS, scans: str | None = None) -> None:
+    """Time latentjax beside its peers. A ratio is the peer's time over ours. Use an idle machine."""
+    if unknown := set(only) - set(BENCHMARKS):
+        raise InputError(f"There is no benchmark '{unknown.pop()}'. There are: {', '.join(BENCHMARKS)}.")
+    with staged(out) as file:
+        rows = []
+        for name in only:
+            benchmark = importlib.import_module(f"experiments.benchmarks.{name}")
+            for row in benchmark.run(scans) if name in ("study", "commands") else benchmark.run():
+                verdict = (
+                    ""
+                    if row.target is None
+                    else f" ({'meets' if row.ratio >= row.target else 'MISSES'} {row.target}x)"
+                )
+                print(f"{row.name}: {row.ratio:.2f}x {row.peer}{verdict}. {row.detail}", flush=True)
+                rows.append(row._asdict())
+        file.write_text(json.dumps(rows, indent=1), encoding="utf-8")
+
+
+raise SystemExit(Command(run, (Flags,)).launch("python -m experiments.benchmarks", sys.argv[1:]))

@@ -1,0 +1,46 @@
+"""ResNet-50 features beside PyTorch's fastest setting, in images a second."""
+
+import functools
+
+import numpy as np
+
+from experiments.benchmarks import torch_peers
+from experiments.benchmarks.timing import Row, race
+from latentjax import runtime
+from latentjax.data.features import Backbone, Extractor
+from latentjax.settings import DEFAULT_WEIGHTS
+
+IMAGES = 32
+
+
+def run() -> list[Row]:
+    pixels = np.random.default_rng(0).integers(256, size=(IMAGES, 224, 224, 3), dtype=np.uint8)
+    rows = []
+    for precision, target in (("float32", 1.1), ("bfloat16", 1.0)):
+        extractor = Extractor(Backbone.pretrained(DEFAULT_WEIGHTS, 4, ("mean",), precision))
+        eager, compiled = (
+            torch_peers.backbone(DEFAULT_WEIGHTS, precision == "bfloat16", on) for on in (False, True)
+        )
+        peers = {
+            "eager, batch 1": (eager, 1),
+            "eager, batch 8": (eager, 8),
+            "torch.compile, batch 8": (compiled, 8),
+        }
+        ours, *theirs = race(
+            functools.partial(_extract, extractor, pixels),
+            *(functools.partial(_in_batches, *peer, pixels) for peer in peers.values()),
+        )
+        rates = ", ".join(f"{name} {IMAGES / time:.1f}" for name, time in zip(peers, theirs, strict=True))
+        detail = f"{IMAGES / ours:.1f} images/s; PyTorch: {rates}"
+        rows.append(Row(f"ResNet-50 features, {precision}", "PyTorch", min(theirs) / ours, target, detail))
+    return rows
+
+
+def _extract(extractor: Extractor, pixels: np.ndarray) -> None:
+    batches = [list(pixels[at : at + extractor.batch]) for at in range(0, len(pixels), extractor.batch)]
+    list(runtime.ahead(extractor, batches, runtime.concurrent_programs()))
+
+
+def _in_batches(features: torch_peers.Features, batch: int, pixels: np.ndarray) -> None:
+    for at in range(0, len(pixels), batch):
+        features(pixels[at : at + batch])

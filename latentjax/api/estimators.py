@@ -1,0 +1,165 @@
+"""The stacked autoencoders as scikit-learn estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from latentjax import runtime
+from latentjax.data.cohort import Cohort
+from latentjax.data.examples import Encoder, Examples
+from latentjax.data.splits import Labels
+from latentjax.diagnosis.fitting import calibration_of
+from latentjax.diagnosis.learning import learn
+from latentjax.diagnosis.study import Study
+from latentjax.models.autoencoders import SCORES
+from latentjax.models.layers import Output
+from latentjax.options import split_options
+from latentjax.reading import Reading
+from latentjax.settings import Settings, make_settings
+from latentjax.training.inference import run_network
+from latentjax.training.sweep import train_ensembles
+
+_ARRAY: dict[str, Any] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
+
+
+class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Parameters are fields of `Settings`, where None stands for the preset's value."""
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The latent of each row: those of the ensemble's chosen members, side by side."""
+        return self._run(X).latent[:, self._in_use]
+
+    def _run(self, X: Any) -> Output:
+        check_is_fitted(self)
+        examples = _examples(validate_data(self, X, reset=False, **_ARRAY))
+        return run_network(self.network_, examples, examples.case)
+
+    def _settings(self, **overrides: Any) -> Settings:
+        runtime.keep_compiled_code()
+        options = {name: value for name, value in self.get_params().items() if value is not None}
+        seed = check_random_state(options.pop("random_state", None)).randint(2**31 - 1)
+        return make_settings(
+            split_options({**options, "seed": seed, **overrides}, Settings)[0], has_scans=False
+        )
+
+    def _keep(self, network: Any) -> None:
+        self.network_ = network
+        widths = np.repeat([widths[-1] for widths in network.module.widths], network.module.members)
+        self._in_use = np.repeat(network.constants["weights"] > 0, widths)
+        self._n_features_out = int(self._in_use.sum())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
+    """An ensemble of stacked autoencoders, chosen and calibrated in an inner loop.
+
+    It imputes and scales for itself. `layers`, `bins`, `sparsity`, `noise` and `decay` each take a value or a
+    sequence, and the ensemble is drawn from their grid. `latentjax train --help` describes every parameter.
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: str = "default",
+        layers: Any = None,
+        bins: Any = None,
+        sparsity: Any = None,
+        noise: Any = None,
+        decay: Any = None,
+        sae_learning_rate: float | None = None,
+        pretrain_steps: int | None = None,
+        sae_steps: int | None = None,
+        inner_folds: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.preset = preset
+        self.layers = layers
+        self.bins = bins
+        self.sparsity = sparsity
+        self.noise = noise
+        self.decay = decay
+        self.sae_learning_rate = sae_learning_rate
+        self.pretrain_steps = pretrain_steps
+        self.sae_steps = sae_steps
+        self.inner_folds = inner_folds
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None, unlabelled: Any = None) -> Self:
+        """`groups` names each row's subject, where one has several. `unlabelled` rows join the pretraining."""
+        X, y = validate_data(self, X, y, **_ARRAY)
+        check_classification_targets(y)
+        check_consistent_length(X, groups)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("The data has only one class. Training needs at least two.")
+        subjects = (
+            np.arange(len(X))
+            if groups is None
+            else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
+        )
+        if unlabelled is not None:
+            X = np.vstack([X, validate_data(self, unlabelled, reset=False, **_ARRAY)])
+            codes = np.pad(codes, (0, len(X) - len(codes)), constant_values=-1)
+            subjects = np.concatenate([subjects, np.arange(len(subjects), len(X))])
+        examples, labels = _examples(X), Labels(codes, subjects, tuple(map(str, self.classes_)))
+        # One subject cannot be on both sides of an inner split.
+        alone = labels.subject_counts(examples.case).min() < 2
+        settings = self._settings(inner_folds=0) if alone else self._settings()
+        encoder = Encoder(columns=dict.fromkeys(map(str, range(X.shape[1]))))
+        study = Study(Cohort(()), Reading(), settings, encoder, examples, labels, None)
+        (family,) = learn(study, [examples.case], (settings.seed,))
+        self._keep(family[0].network)
+        self.calibration_ = calibration_of(family, labels)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        logits = self._run(X).logits.astype(np.float64)
+        return self.calibration_.probabilities(logits)
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class StackedAutoencoderFeatures(_Autoencoders):
+    """One stack of autoencoders, pretrained with no labels at all. `transform` gives its bottleneck."""
+
+    def __init__(
+        self,
+        *,
+        layers: str = "64-16",
+        bins: int = 1,
+        sparsity: float = 0.1,
+        noise: float = 0.1,
+        decay: float = 0.1,
+        pretrain_steps: int = 500,
+        random_state: Any = 0,
+    ) -> None:
+        self.layers = layers
+        self.bins = bins
+        self.sparsity = sparsity
+        self.noise = noise
+        self.decay = decay
+        self.pretrain_steps = pretrain_steps
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        examples, settings = _examples(validate_data(self, X, **_ARRAY)), self._settings()
+        labels = Labels(np.full(len(examples.case), -1), examples.case, ())
+        self._keep(*train_ensembles(examples, labels, [examples.case], settings, [(settings.seed,)]))
+        return self
+
+
+def _examples(scores: np.ndarray) -> Examples:
+    rows = np.arange(len(scores), dtype=np.int32)
+    return Examples({SCORES: scores}, {SCORES: rows[:, None]}, rows)

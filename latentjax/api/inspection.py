@@ -1,0 +1,119 @@
+"""`inspect`."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from latentjax.data.cohort import Cohort
+from latentjax.data.sources import Data, read_cohort
+from latentjax.options import split_options
+from latentjax.outputs import PathLike, check_free, staged, write_csv
+from latentjax.reading import Reading
+
+SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inspection:
+    """What was read. It prints as a summary.
+
+    Attributes:
+        used: A row for each series of each case, or for each case if there are no scans.
+        left_out: A row for each file, series, column or person that was not used, with the reason.
+    """
+
+    cohort: Cohort
+    used: pd.DataFrame
+    left_out: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return "\n".join([*_people(self.cohort), *_inputs(self.cohort), "", *_omissions(self.left_out)])
+
+
+def inspect(data: Data, out: PathLike | None = None, **options: Any) -> Inspection:
+    """Reads `data` as `train` would. `options` are the fields of `Reading`.
+
+    The new folder `out` gets `used.csv`, `left_out.csv` and contact sheets of what the network will see.
+    """
+    check_free(out)
+    reading = Reading(**split_options(options, Reading)[0])
+    cohort = read_cohort(data, reading)
+    left_out = pd.DataFrame([(item.what, item.why) for item in cohort.left_out], columns=["what", "why"])
+    inspection = Inspection(cohort, _used(cohort), left_out)
+    if out is not None:
+        with staged(out) as folder:
+            folder.mkdir()
+            write_csv(inspection.used, folder / "used.csv")
+            write_csv(left_out, folder / "left_out.csv")
+            if cohort.modalities:
+                from latentjax.data.scans.contact_sheet import write_contact_sheet
+
+                write_contact_sheet(cohort, reading, folder)
+    return inspection
+
+
+def _used(cohort: Cohort) -> pd.DataFrame:
+    rows: list[dict[str, Any]] = []
+    for case in cohort.cases:
+        who = {
+            "subject": case.subject,
+            "visit": case.visit,
+            "label": case.label,
+            "rows": len(case.rows) or None,
+        }
+        rows += [
+            {
+                **who,
+                "modality": modality,
+                "series": one.name,
+                "slices": one.slices,
+                "size": "{}x{}".format(*one.size),
+            }
+            for modality, scans in case.scans.items()
+            for one in scans
+        ] or [who]
+    return pd.DataFrame(rows).dropna(axis=1, how="all")
+
+
+def _people(cohort: Cohort) -> list[str]:
+    subjects = len(set(cohort.subjects))
+    visits = f" at {len(cohort.cases)} visits" if len(cohort.cases) > subjects else ""
+    notes = " (SYNTHETIC)" * cohort.synthetic + ", one for each row" * (not cohort.identified)
+    counts = Counter(label for label, _ in {(case.label, case.subject) for case in cohort.cases})
+    labels = [f"  {label}: {counts[label]}" for label in cohort.classes]
+    return [
+        f"{subjects} subjects{visits}{notes}",
+        *labels,
+        *[f"  no label: {counts[None]}"] * (None in counts),
+    ]
+
+
+def _inputs(cohort: Cohort) -> list[str]:
+    lines = []
+    for modality in cohort.modalities:
+        series = [one for case in cohort.cases for one in case.scans.get(modality, ())]
+        lines.append(f"{modality}: {sum(one.slices for one in series)} slices in {len(series)} series")
+        if lacking := [case.subject for case in cohort.cases if modality not in case.scans]:
+            lines.append(f"  {len(lacking)} have none: {_some(lacking)}")
+    if columns := list(cohort.scores.columns):
+        missing = cohort.scores.isna().sum().sum()
+        lines.append(
+            f"{len(columns)} scores in {len(cohort.scores)} rows, {missing} values missing: {_some(columns)}"
+        )
+        if text := [name for name in columns if cohort.scores[name].dtype.kind != "f"]:
+            lines.append(f"  read as categories: {_some(text)}")
+    return lines
+
+
+def _omissions(left_out: pd.DataFrame) -> list[str]:
+    lines = ["Left out:" if len(left_out) else "Nothing was left out."]
+    for why, some in left_out.groupby("why", sort=False)["what"]:
+        lines += [f"  {why} ({len(some)})", *(f"    {what}" for what in some[:SHOWN])]
+        lines += [f"    and {len(some) - SHOWN} more; --out lists them all"] * (len(some) > SHOWN)
+    return lines
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:SHOWN]) + (", ..." if len(names) > SHOWN else "")

@@ -1,0 +1,82 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentjax
+from latentjax import InputError
+from latentjax.diagnosis.storage import identity
+from latentjax.outputs import staged, write_csv
+
+
+@pytest.fixture(scope="module")
+def stored(score_model, tmp_path_factory):
+    latentjax.save_model(score_model, folder := tmp_path_factory.mktemp("stored") / "model")
+    return folder
+
+
+def test_a_model_comes_back_whole(stored, score_model):
+    assert identity(latentjax.load_model(stored)) == identity(score_model)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parent / "formats").glob("*/*")), ids=lambda p: p.name
+)
+def test_models_of_every_released_format_predict_as_they_did(folder, random_weights):
+    data = folder / "data.csv"
+    table = latentjax.predict(folder / "model", data, weights=random_weights)
+    expected = pd.read_csv(folder / "predictions.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(table[expected.columns], expected, check_dtype=False, atol=1e-4)
+
+
+def rewrite(folder, change):
+    manifest = json.loads((folder / "model.json").read_text())
+    change(manifest)
+    (folder / "model.json").write_text(json.dumps(manifest))
+
+
+def truncate_arrays(folder):
+    largest = max(
+        (path for path in (folder / "arrays").rglob("*") if path.is_file()), key=lambda p: p.stat().st_size
+    )
+    largest.write_bytes(largest.read_bytes()[:100])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "model.json").unlink(), "not a model"),
+        (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
+        (lambda folder: shutil.rmtree(folder / "arrays"), "damaged"),
+        (truncate_arrays, "damaged"),
+        (lambda folder: rewrite(folder, lambda stored: stored["model"]["classes"].reverse()), "checksum"),
+        (lambda folder: rewrite(folder, lambda stored: stored.update(format=99)), "Upgrade latentjax"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_refused(stored, tmp_path, damage, message):
+    damage(shutil.copytree(stored, tmp_path / "model"))
+    with pytest.raises(InputError, match=message):
+        latentjax.load_model(tmp_path / "model")
+
+
+def test_a_result_is_written_whole_or_not_at_all_and_never_overwritten(tmp_path):
+    with pytest.raises(RuntimeError), staged(tmp_path / "result") as file:
+        file.write_text("half")
+        raise RuntimeError
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(InputError, match="never overwritten"), staged(tmp_path / "result") as file:
+        file.write_text("ours")
+        (tmp_path / "result").write_text("written meanwhile")
+    assert (tmp_path / "result").read_text() == "written meanwhile"
+
+
+def test_text_in_a_csv_stays_text_and_numbers_stay_numbers(tmp_path):
+    write_csv(
+        pd.DataFrame({"=x": ["=1+1", "@a", "-2+3", "-1", "ok"], "p": -np.arange(5.0)}), tmp_path / "t.csv"
+    )
+    table = pd.read_csv(tmp_path / "t.csv")
+    assert table["'=x"].tolist() == ["'=1+1", "'@a", "'-2+3", "-1", "ok"]
+    assert table["p"].tolist() == [0, -1, -2, -3, -4]
