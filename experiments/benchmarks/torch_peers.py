@@ -1,6 +1,7 @@
 """The same networks in PyTorch, written as a practised user of it would write them."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -66,8 +67,8 @@ def train_head(
 ) -> None:
     """Class-wise pairing: `windows` and `images` hold each class's standardised features."""
     optimizer = torch.optim.AdamW(head.parameters(), rate, weight_decay=0, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, rate, steps, pct_start=0.1, cycle_momentum=False
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min(10 * step / steps, (1 + math.cos(math.pi * step / steps)) / 2)
     )
     labels = torch.arange(2).repeat(grid[0] * grid[1])
     for _ in range(steps):

@@ -19,7 +19,7 @@ def encode(subject: Path, backbone: torch_peers.Features) -> tuple[torch.Tensor,
 
     def read(folder: Path, mode: str) -> np.ndarray:
         return np.stack(
-            [Image.open(file).convert(mode).resize((224, 224)) for file in sorted(folder.iterdir())]
+            [np.asarray(Image.open(file).convert(mode).resize((224, 224))) for file in sorted(folder.iterdir())]
         )
 
     triplets = np.lib.stride_tricks.sliding_window_view(read(subject / "mri", "L"), 3, axis=0)

@@ -32,7 +32,7 @@ class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def transform(self, X: Any) -> np.ndarray:
         """The latent of each row: those of the ensemble's chosen members, side by side."""
-        return self._run(X).latent[:, self._in_use]
+        return np.asarray(self._run(X).latent)[:, self._in_use]
 
     def _run(self, X: Any) -> Output:
         check_is_fitted(self)
@@ -123,7 +123,7 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        logits = self._run(X).logits.astype(np.float64)
+        logits = np.asarray(self._run(X).logits, np.float64)
         return self.calibration_.probabilities(logits)
 
     def predict(self, X: Any) -> np.ndarray:

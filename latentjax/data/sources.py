@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ from latentjax.errors import InputError
 from latentjax.outputs import PathLike
 from latentjax.reading import Reading
 
-Data = PathLike | pd.DataFrame
+Data: TypeAlias = PathLike | pd.DataFrame
 
 log = logging.getLogger(__name__)
 

@@ -139,8 +139,9 @@ def _take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     # A folder's path would say where, and often by whom, the model was trained.
     source = DEFAULT_WEIGHTS if Path(model.settings.weights).is_dir() else model.settings.weights
     shared = {name: getattr(model, name) for name in _SHARED_FIELDS}
+    shared["settings"] = dataclasses.replace(model.settings, weights=source)
     manifest = Manifest(
-        **shared | {"settings": dataclasses.replace(model.settings, weights=source)},
+        **shared,
         modalities=encoder.modalities,
         triplets=encoder.triplets,
         columns=list(encoder.columns.items()),
@@ -149,7 +150,7 @@ def _take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         prototypes=prototypes.cards,
         radius=prototypes.radius,
         fingerprint_columns=[one.columns for one in model.fingerprints],
-        arrays=structure.unflatten(range(len(leaves))),
+        arrays=jax.tree.unflatten(structure, range(len(leaves))),
     )
     arrays = {str(at): np.asarray(leaf) for at, leaf in enumerate(leaves)}
     return _MANIFEST.dump_python(manifest, mode="json"), arrays

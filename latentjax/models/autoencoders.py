@@ -66,7 +66,7 @@ class Ensemble(nn.Module):
 
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
         groups = self.each_group(inputs)
-        weights = self.get_variable("constants", "weights")
+        weights: jax.Array = self.get_variable("constants", "weights")
         log_probabilities = nn.log_softmax(jnp.concatenate([group.logits for group in groups]))
         logits = nn.logsumexp(log_probabilities + jnp.log(weights)[:, None, None], axis=0)
         scales = jnp.sqrt(weights).reshape(len(groups), -1, 1, 1)

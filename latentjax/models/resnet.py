@@ -116,5 +116,5 @@ class ResNet50(nn.Module):
             for block in range(blocks):
                 stride = 2 if stage > 0 and block == 0 else 1
                 x = Bottleneck(64 * 2**stage, stride, self.dtype, name=f"stage{stage + 1}_{block}")(x)
-        pools = {"mean": jnp.mean, "max": jnp.max}
+        pools: dict[str, Any] = {"mean": jnp.mean, "max": jnp.max}
         return jnp.concatenate([pools[name](x, axis=(1, 2)) for name in self.pooling], axis=-1)

@@ -216,7 +216,7 @@ def train_stack(
     def classification(params: Any, _: None, batch: Any) -> jax.Array:
         rows, seeds = batch
         x = dropout(encoded[rows], seeds ^ seed, point.noise)
-        logits, _ = stack.apply({"params": params}, x)
+        logits = stack.apply({"params": params}, x)[0]
         targets = jnp.tile(jnp.eye(recipe.classes), (len(rows) // recipe.classes, 1))
         return optax.softmax_cross_entropy(logits, targets).mean()
 
