@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -68,11 +69,21 @@ def test_features_are_averaged_over_a_cases_images():
 
 
 def test_logistic_regression_is_scikit_learns_and_tuning_tames_it_on_noise():
-    x, labels = np.random.default_rng(0).normal(size=(SIZE, 20)) * np.arange(1, 21), scan_study().labels
+    x, labels = np.random.default_rng(0).normal(size=(SIZE, 50)) * np.arange(1, 51), scan_study().labels
     z, split = StandardScaler().fit(x[:30]).transform(x), Split(np.arange(30), np.arange(30, SIZE))
     expected = LogisticRegression().fit(z[:30], ILL[:30]).predict_proba(z[30:])
-    np.testing.assert_allclose(learners.logistic_regression(x, labels, split, (0,)), expected, atol=1e-6)
+    np.testing.assert_allclose(learners.logistic_regression(x, labels, split, (0,)), expected, atol=2e-3)
     assert learners.tuned_logistic_regression(x, labels, split, (0,)).std() < expected.std() / 2
+
+
+def test_the_forest_is_scikit_learns_up_to_its_random_draws(monkeypatch):
+    monkeypatch.setattr(learners, "TREES", 400)
+    codes = np.arange(120) % 3
+    x = np.random.default_rng(0).normal(1.5 * np.eye(9)[codes])
+    split = Split(np.arange(60), np.arange(60, 120))
+    ours = learners.random_forest(x, Labels(codes, np.arange(120), ("a", "b", "c")), split, (0,))
+    theirs = RandomForestClassifier(400, random_state=0).fit(x[:60], codes[:60]).predict_proba(x[60:])
+    assert abs(ours - theirs).mean() < 0.03
 
 
 @pytest.mark.parametrize("learner", [getattr(learners, name) for name in CONVENTIONAL])

@@ -5,8 +5,8 @@ Each takes features `[cases, columns]` and a split of labelled cases, and gives 
 
 import numpy as np
 from sklearn import config_context
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeRegressor
 
 from latentjax.data.examples import case_weights
 from latentjax.data.splits import Labels, Split, stratified_folds
@@ -21,46 +21,62 @@ def logistic_regression(
     features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]
 ) -> np.ndarray:
     """On z-scores, with scikit-learn's default ridge penalty. Nothing in it is random."""
-    return _fit_and_predict(_logistic(1.0), _standardised(features, labels, split.train), labels, split)
+    return _ridge(1.0, _narrowed(_standardised(features, labels, split.train), split.train), labels, split)
 
 
 def tuned_logistic_regression(
     features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]
 ) -> np.ndarray:
     """An inner loop over subjects chooses the penalty by log loss. The default can still do better."""
-    x = _standardised(features, labels, split.train)
+    x = _narrowed(_standardised(features, labels, split.train), split.train)
     folds = min(INNER_FOLDS, labels.subject_counts(split.train).min())
     inner = stratified_folds(labels, split.train, folds, seed) if folds > 1 else []
     best, least = 1.0, np.inf
     for penalty in PENALTIES if inner else ():
         loss = 0.0
         for part in inner:
-            probabilities = _fit_and_predict(_logistic(penalty), x, labels, part)
+            probabilities = _ridge(penalty, x, labels, part)
             of_truth = probabilities[np.arange(len(part.test)), labels.codes[part.test]]
             loss -= case_weights(labels.subjects[part.test]) @ np.log(of_truth + 1e-12)
         if loss < least:
             best, least = penalty, loss
         elif loss > 1.02 * least:
             break
-    return _fit_and_predict(_logistic(best), x, labels, split)
+    return _ridge(best, x, labels, split)
 
 
 def random_forest(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
-    forest = RandomForestClassifier(TREES, random_state=np.random.default_rng(seed).integers(2**31))
-    return _fit_and_predict(forest, _standardised(features, labels, split.train), labels, split)
+    """Breiman's forest, with the defaults of scikit-learn's `RandomForestClassifier`.
+
+    On a small cohort that class spends most of its time checking arguments, so the trees are grown
+    here. Squared error on one-hot labels is the Gini impurity.
+    """
+    x = _standardised(features, labels, split.train).astype(np.float32)
+    training, test = np.asfortranarray(x[split.train]), x[split.test]
+    truth = np.eye(len(labels.classes))[labels.codes[split.train]]
+    weights, rng = case_weights(labels.subjects[split.train]), np.random.RandomState(seed)
+    tree = DecisionTreeRegressor(max_features="sqrt", random_state=rng)
+    votes = np.zeros((len(test), len(labels.classes)))
+    with config_context(skip_parameter_validation=True, assume_finite=True):
+        for drawn in rng.multinomial(len(weights), weights / weights.sum(), TREES):
+            votes += tree.fit(training, truth, drawn, check_input=False).predict(test, check_input=False)
+    return votes / TREES
 
 
-def _logistic(penalty: float) -> LogisticRegression:
-    return LogisticRegression(C=penalty, max_iter=2000)
+def _ridge(penalty: float, x: np.ndarray, labels: Labels, split: Split) -> np.ndarray:
+    model = LogisticRegression(C=penalty, max_iter=2000)
+    model.fit(x[split.train], labels.codes[split.train], case_weights(labels.subjects[split.train]))
+    return model.predict_proba(x[split.test])
 
 
-def _fit_and_predict(
-    model: LogisticRegression | RandomForestClassifier, x: np.ndarray, labels: Labels, split: Split
-) -> np.ndarray:
-    # A forest checks its parameters again for every tree, which on a small cohort is much of its time.
-    with config_context(skip_parameter_validation=True):
-        model.fit(x[split.train], labels.codes[split.train], case_weights(labels.subjects[split.train]))
-        return model.predict_proba(x[split.test])
+def _narrowed(x: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Wide `x` in a basis of its training rows. A ridge solution lies in their span, so only time changes."""
+    if x.shape[1] <= len(train) or not x[train].any():
+        return x
+    products = x @ x[train].T
+    variances, axes = np.linalg.eigh(products[train])
+    kept = variances > 1e-9 * variances[-1]
+    return products @ (axes[:, kept] / np.sqrt(variances[kept]))
 
 
 def _standardised(features: np.ndarray, labels: Labels, train: np.ndarray) -> np.ndarray:
