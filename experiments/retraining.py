@@ -40,6 +40,7 @@ from latentjax.update_settings import UpdateSettings, make_update_settings
 FOLDS = 3
 # More steps and a higher rate than an update has, since here no constraint helps to fit the new subjects.
 TUNING_STEPS, TUNING_RATE = 150, 0.3
+PAPER = make_update_settings({"preset": "paper"})
 
 Method = Callable[[Model, Group, Group], Model]
 
@@ -78,8 +79,8 @@ METHODS: dict[str, Method] = {
     "before": lambda model, new, old: model,
     "fine_tuning": lambda model, new, old: tune(model, new, None),
     "replay": tune,
-    "paper": lambda *given: update_model(*given, make_update_settings({"preset": "paper"})).model,
-    "update": lambda *given: update_model(*given, UpdateSettings()).model,
+    "paper": lambda model, new, old: update_model(model, new, old, PAPER).model,
+    "update": lambda model, new, old: update_model(model, new, old, UpdateSettings()).model,
     "update_alone": lambda model, new, old: update_model(model, new, None, UpdateSettings()).model,
 }
 

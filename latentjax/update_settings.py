@@ -52,7 +52,7 @@ _RANGES = {
     "learning_rate": (0, 100),
     **dict.fromkeys(("old_weight", "drift_penalty", "change_penalty"), (0, 1_000_000)),
 }
-_PAPER = {"constrain": "examples", "hold": "outputs", "drift_penalty": 0.0}
+_PAPER: dict[str, Any] = {"constrain": "examples", "hold": "outputs", "drift_penalty": 0.0}
 
 
 def make_update_settings(options: Mapping[str, Any]) -> UpdateSettings:

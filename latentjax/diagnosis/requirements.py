@@ -96,9 +96,9 @@ class Requirements:
         """Pairs of cases, the first of them new, that have the same inputs and must get different labels."""
         first: dict[bytes, dict[int, int]] = {}
         pairs = []
-        for case in np.flatnonzero(self.targets >= 0):
+        for case in np.flatnonzero(self.targets >= 0).tolist():
             digest = hashlib.sha256()
-            for values, present in self.examples.inputs(self.examples.rows(case[None])).values():
+            for values, present in self.examples.inputs(self.examples.rows(np.array([case]))).values():
                 digest.update(np.nan_to_num(values, nan=np.inf).tobytes() + present.tobytes())
             alike, code = first.setdefault(digest.digest(), {}), self.targets[case]
             pairs += [

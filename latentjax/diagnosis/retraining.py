@@ -93,8 +93,8 @@ def retrain(model: Model, required: Requirements, settings: UpdateSettings) -> M
                 break
             chosen, watched = _watch(model, required, leads - goals(steps[-1]), shape)
             shape, watched = watched.owners.shape, jax.device_put(watched)
-            zeros = np.zeros(shape[0], np.float32)
-            state = ProjectionState(moments, zeros, zeros > 0, zeros[0], zeros[0])
+            blank = [np.zeros(shape[0], np.float32), np.zeros(shape[0], bool), np.float32(0), np.float32(0)]
+            state = ProjectionState(moments, *jax.device_put(blank))
             for step in steps:
                 floors = np.pad(goals(step)[chosen], (0, shape[0] - len(chosen)), constant_values=-1)
                 rate = settings.learning_rate * (1 + np.cos(np.pi * step / settings.steps)) / 2
@@ -198,19 +198,18 @@ def _watch(
     model: Model, required: Requirements, slack: np.ndarray, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, Watched]:
     """The inequalities with least slack. `shape` grows only when it must, as each is compiled anew."""
-    order, urgent = np.argsort(slack, kind="stable"), np.sum(slack < required.floor)
+    order, urgent = np.argsort(slack, kind="stable"), int(np.sum(slack < required.floor))
     sizes = np.bincount(required.examples.case)[required.case[order]]
     slots = int(min(np.median(np.bincount(required.examples.case)[required.role == NEW]), MOST_SLOTS))
     chunks = -(-sizes // slots)
     count = max(shape[0], _padded(urgent + min(urgent // 2, 16)))
     total = max(shape[1], count, _padded(chunks[: max(urgent, 1)].sum()))
-    fitting = min(count, np.sum(np.cumsum(chunks) <= total))
+    fitting = min(count, int(np.sum(np.cumsum(chunks) <= total)))
     chosen, sizes, chunks = order[:fitting], sizes[:fitting], chunks[:fitting]
 
     owner = np.repeat(np.arange(len(chosen)), sizes)
-    places = ((np.cumsum(chunks) - chunks) * slots - (np.cumsum(sizes) - sizes))[owner] + np.arange(
-        len(owner)
-    )
+    spare = chunks * slots - sizes
+    places = np.arange(len(owner)) + (np.cumsum(spare) - spare)[owner]
     rows = np.zeros(total * slots, int)
     rows[places] = required.examples.rows(required.case[chosen])
     factors = np.zeros((len(rows), len(model.classes) + len(model.prototypes.cards)), np.float32)

@@ -67,10 +67,13 @@ def update_model(model: Model, new: Group, old: Group | None, settings: UpdateSe
         )
     child = retrain(model, required, settings)
     record, subjects = verify(model, child, new, old)
-    unmet = np.unique(required.case[~(required.leads(child) > 0)])
-    learnt = record["new"]["right"] == record["new"]["subjects"] and NEW not in required.role[unmet]
+    # A label learnt by a hair is a tie between conflicting subjects, which other hardware may break.
+    least = np.where(required.role[required.case] == NEW, settings.margin / 10, 0)
+    unmet = ~(required.leads(child) >= least)
+    misdiagnosed = unmet[required.winner < len(model.classes)].any()
+    learnt = record["new"]["right"] == record["new"]["subjects"] and not misdiagnosed
     if not learnt or (settings.hold == "latents" and not record["annotations_valid"]):
-        raise InputError(_refusal(model, required, unmet, record))
+        raise InputError(_refusal(model, required, np.unique(required.case[unmet]), record))
 
     groups = [new, old] if old else [new]
     record = {"step": "update", "parent": identity(model), **record, "settings": dataclasses.asdict(settings)}
@@ -117,7 +120,7 @@ def _refusal(model: Model, required: Requirements, unmet: np.ndarray, record: di
         other = np.lexsort((apart, ~opposed, np.arange(len(apart)) == case))[0]
         pairs[min(case, other), max(case, other)] = apart[other]
     return (
-        "The new subjects could not all be learnt with the prototypes kept. The closest conflicts are: "
+        "The new subjects could not all be learnt without losing others. The closest conflicts are: "
         f"{_name_pairs(model, required, sorted(pairs, key=pairs.__getitem__))}. No model was written. "
         "Check these labels, or leave such subjects out. If they are right, try more --steps, or train a "
         "new model."

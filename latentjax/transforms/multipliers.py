@@ -53,5 +53,6 @@ def solve_multipliers(
         free = jnp.where(blocked, free & ~stopped[best], free | entering)
         return multipliers, free, blocked | entering.any(), count + 1
 
+    start: tuple[jax.Array, ...]
     start = (jnp.zeros_like(values), equal | (at_least & (values < 0)), jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < 20 + 3 * len(values)), pivot, start)[0]
