@@ -2,7 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import jax
 import numpy as np
@@ -12,8 +12,10 @@ import pytest
 import latentjax
 from experiments import evaluate_checkpoint
 from latentjax.api.checkpoints import load_checkpoint
+from latentjax.api.inputs import open_study
 from latentjax.data import features
 from latentjax.data.features import Backbone, FeatureCache
+from latentjax.data.image_stream import ImageStream
 from latentjax.diagnosis import learning
 from latentjax.diagnosis.storage import identity
 from latentjax.training import checkpoints, scans
@@ -122,6 +124,13 @@ def test_a_full_disk_is_reported_and_spares_the_last_checkpoint(phantom, options
     assert names(stopped.parent / "model.checkpoints" / HEAD) == ["step_25"]
     model = latentjax.train(phantom, stopped, resume=True, **options)
     assert identity(model) == identity(latentjax.load_model(kept))
+
+
+def test_no_room_for_decoded_images_is_reported(new_phantom, options):
+    study = open_study(new_phantom, options)
+    stream = ImageStream(study.examples.sources, ["mri"])
+    with pytest.raises(latentjax.InputError, match="no room"), files_of_at_most(30_000), closing(stream):
+        stream.images("mri", np.zeros((1, 1), int), np.zeros((1, 2, 3)))
 
 
 def test_divergence_is_reported_and_spares_the_last_checkpoint(phantom, options, tmp_path, monkeypatch):

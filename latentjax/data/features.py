@@ -132,7 +132,7 @@ def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title:
     with runtime.progress(f"Encoding {title}", total, "image") as bar:
         images = uncached()
         batches = iter(lambda: list(islice(images, extractor.batch)), [])
-        for done in runtime.ahead(extract, batches, runtime.concurrent_programs()):
+        for done in runtime.ahead(extract, batches, extractor.threads):
             bar.update(done)
     features[list(repeats)] = features[list(repeats.values())]
     return Encoded(features, slice_digests)
@@ -146,16 +146,18 @@ class Extractor:
         # On a CPU one image's activations fit the cache, and a batch's do not.
         self._per_device = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
         self.batch = self._per_device * jax.local_device_count()
+        # With two, one batch is copied while the other is computed. No device waits for another here.
+        self.threads = max(2, runtime.concurrent_programs())
 
     @functools.cached_property
-    def _params(self) -> Any:
-        return runtime.replicate(self._backbone.params())
+    def _variables(self) -> Any:
+        return runtime.replicate(self._backbone.module.frozen_variables(self._backbone.params()))
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
         pixels = np.zeros((self.batch, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
         pixels[: len(images)] = images
         shares = pixels.reshape(-1, self._per_device, *pixels.shape[1:])
-        features = np.asarray(_compiled(self._backbone.module)({"params": self._params}, shares))
+        features = np.asarray(_compiled(self._backbone.module)(self._variables, shares))
         if not np.isfinite(features).all():
             raise InputError("The backbone gave features that are not finite. Check its weights (--weights).")
         return features.reshape(self.batch, -1)[: len(images)]

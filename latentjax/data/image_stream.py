@@ -44,13 +44,14 @@ class ImageStream:
         self._folder = runtime.cache_folder()
         with writing(self._folder, runtime.MOVE_CACHE):
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._places: dict[int, tuple[int, tuple[int, ...]]] = {}
         self._decoding: dict[int, threading.Lock] = {}
         self._lock = threading.Lock()
 
     def close(self) -> None:
-        self._file.close()
+        with writing(self._folder, runtime.MOVE_CACHE):
+            self._file.close()
 
     def images(self, modality: str, index: np.ndarray, warps: np.ndarray) -> np.ndarray:
         """Pixels for `index` `[..., window]`, black where it is negative. A window's images share a warp."""
@@ -68,7 +69,8 @@ class ImageStream:
                 slices = series.load()
                 with self._lock, writing(self._folder, runtime.MOVE_CACHE):
                     start = self._file.seek(0, 2)
-                    slices.tofile(self._file)
+                    self._file.write(slices.tobytes())
+                    self._file.flush()
                 self._places[id(series)] = start, slices.shape[1:]
         start, shape = self._places[id(series)]
         size = int(np.prod(shape))
