@@ -128,3 +128,9 @@ def test_relevance_finds_the_telling_feature_and_modality():
     weights = modality_relevance([telling, noise], codes)
     assert weights[0] > 2 * weights[1]
     np.testing.assert_allclose(modality_relevance([noise, telling], codes), weights[::-1])
+
+
+def test_a_case_is_the_mean_of_its_known_scores():
+    scores = pd.DataFrame({"a": [1.0, 5.0, 3.0], "b": [np.nan, np.nan, 4.0]})
+    examples = Encoder(columns=columns_of(scores))(Cohort((Case("x", rows=(0, 2)), Case("y", rows=(1,))), scores))
+    np.testing.assert_array_equal(examples.inputs(np.arange(2))["scores"].values[:, 0], [[2, 4], [5, np.nan]])

@@ -23,7 +23,7 @@ class Examples:
     """The examples of a cohort, in the order of its cases. Every case has at least one.
 
     Attributes:
-        banks: For each input, `[items, features]`: the features of images, or rows of scores.
+        banks: For each input, `[items, features]`: the features of images, or each case's mean scores.
         index: For each input, `[examples, window]` positions in its bank, or -1 where the case lacks it.
         case: The position in the cohort of each example's case.
         sources: For each modality, the series and the slice at which each item starts.
@@ -116,8 +116,8 @@ class Encoder:
             for (at, _), some in zip(owned, encoded.slice_digests, strict=True):
                 digests[at].append(some)
         if self.columns:
-            banks[SCORES] = self._numbers(cohort.scores)
-            windows[SCORES] = [np.array(case.rows)[:, None] for case in cohort.cases]
+            banks[SCORES] = _case_means(self._numbers(cohort.scores), cohort)
+            windows[SCORES] = list(np.arange(len(cohort.cases)).reshape(-1, 1, 1))
         index, case = _combine(windows)
         return Examples(banks, index, case, sources, [np.concatenate(some) for some in digests])
 
@@ -160,6 +160,14 @@ def columns_of(scores: pd.DataFrame) -> dict[str, tuple[str, ...] | None]:
         name: None if scores[name].dtype.kind == "f" else tuple(sorted(set(_folded(scores[name]).dropna())))
         for name in sorted(scores.columns)
     }
+
+
+def _case_means(scores: np.ndarray, cohort: Cohort) -> np.ndarray:
+    """Networks do better on the mean of a person's rows than on each row with their answers pooled."""
+    rows = [row for case in cohort.cases for row in case.rows]
+    owners = np.repeat(np.arange(len(cohort.cases)), [len(case.rows) for case in cohort.cases])
+    means = pd.DataFrame(scores[rows], dtype=np.float64).groupby(owners).mean()
+    return means.reindex(range(len(cohort.cases))).to_numpy(np.float32, copy=True)
 
 
 def _folded(column: pd.Series) -> pd.Series:

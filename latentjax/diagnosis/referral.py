@@ -68,11 +68,9 @@ def novelty(spans: Mapping[str, Span], examples: Examples, cases: np.ndarray) ->
         scaled = ((examples.banks[name][block] - centre) / width for block in blocks)
         if name == SCORES:
             each = np.concatenate([np.fmax.reduce(abs(z) - 0.5, axis=1, initial=0) for z in scaled])
-            starts = np.flatnonzero(np.diff(examples.case[rows], prepend=-1))
-            result[name] = np.maximum.reduceat(each[place][:, 0], starts)
         else:
             each = np.concatenate([np.sqrt(np.mean(z**2, axis=1)) for z in scaled])
-            result[name] = examples.pool((each[place] * (index >= 0)).mean(axis=1), cases)
+        result[name] = examples.pool((each[place] * (index >= 0)).mean(axis=1), cases)
     return result
 
 
