@@ -49,7 +49,7 @@ class Update(NamedTuple):
                     names
                 )
                 lines.append(f"Old subjects that changed {what}: {count}.")
-        lines += [f"Not checked, without the old data: {what}." for what in record["not_checked"]]
+        lines += [f"Not checked: {what}." for what in record["not_checked"]]
         lines.append(f"The weights changed by {record['weight_change']['relative']:.1%}.")
         if not record["annotations_valid"]:
             lines.append("The latents moved, so the annotations may no longer hold. Have them reviewed.")

@@ -28,8 +28,13 @@ def verify(before: Model, after: Model, new: Group, old: Group | None) -> tuple[
         "old": _count(tables["old"]) if old else None,
         "exemplars": exemplars,
         "weight_change": _weight_change(before, after),
-        "not_checked": [] if old else ["whether old subjects keep their prototype and diagnosis"],
+        "not_checked": []
+        if old
+        else ["whether old subjects keep their prototype and diagnosis (no old data)"],
     }
+    for name, (cohort, _, _) in groups.items():
+        if unread := {item.subject for item in cohort.left_out} - {None, *cohort.subjects}:
+            record["not_checked"].append(f"{len(unread)} {name} subject(s) who could not be read")
     steady = all(one["kept_prototype"] and one["drift"] <= MOST_DRIFT for one in exemplars)
     kept = 1 - record["old"]["changed_prototype"] / record["old"]["subjects"] if old else 1
     record["annotations_valid"] = steady and kept >= LEAST_KEPT

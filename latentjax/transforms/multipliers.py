@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 
+# The multipliers, which of them may be non-zero, whether to go on, and the count of pivots.
+_Carry = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
+
 
 def least_damping(gram: jax.Array) -> jax.Array:
     """What to add to a Gram matrix's unit diagonal so that it factorises safely, even with dependent rows."""
@@ -33,7 +36,7 @@ def solve_multipliers(
     at_least &= ~equal
     fractions = 0.5 ** jnp.arange(8, dtype=gram.dtype)
 
-    def pivot(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def pivot(carry: _Carry) -> _Carry:
         multipliers, free, _, count = carry
         face = cho_factor(jnp.where(free & free[:, None], hessian, identity), lower=True)
         goal = cho_solve(face, jnp.where(free, -values, 0))
@@ -53,6 +56,5 @@ def solve_multipliers(
         free = jnp.where(blocked, free & ~stopped[best], free | entering)
         return multipliers, free, blocked | entering.any(), count + 1
 
-    start: tuple[jax.Array, ...]
     start = (jnp.zeros_like(values), equal | (at_least & (values < 0)), jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < 20 + 3 * len(values)), pivot, start)[0]
