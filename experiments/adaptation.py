@@ -95,7 +95,7 @@ def summarise(tables: Mapping[str, pd.DataFrame], scorer: Scorer) -> pd.DataFram
         by_prototype = table.assign(predicted=table["prototype_label"])
         shown = {
             "auc": figures["auc"],
-            "auc_gain": gain,
+            "auc_gain": None if table is alone else gain,
             "accuracy": figures["accuracy"],
             "prototype_gain": scorer.paired_difference(by_prototype, table)["accuracy"],
         }

@@ -234,5 +234,6 @@ def test_the_launch_writes_the_papers_tables(make_scores, score_options, tmp_pat
     summary = pd.read_csv(tmp_path / "out" / "summary.csv", index_col="method")
     assert list(summary.index) == ["teacher", "alone", "adapt", "distillation"]
     found = pd.read_csv(tmp_path / "out" / "predictions.csv").groupby("method").apply(auc)
-    np.testing.assert_allclose(summary["auc_gain"], (found - found["alone"])[summary.index], atol=1e-4)
+    gains = summary["auc_gain"].drop("alone")
+    np.testing.assert_allclose(gains, (found - found["alone"])[gains.index], atol=1e-4)
     assert (pd.read_csv(tmp_path / "out" / "table_6.csv").filter(regex=r"^t\d").sum(axis=1) == 1).all()

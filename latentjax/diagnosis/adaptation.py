@@ -69,7 +69,7 @@ def student_study(
     """`cohort` cut down to `inputs`, with the teacher's classes, and its settings except for `options`."""
     _check_classes(teacher, cohort)
     encoder = narrow_encoder(teacher.encoder, inputs)
-    head = {} if encoder.modalities else {"head": "sae", "recurrent": ()}
+    head = {} if encoder.modalities else {"head": "sae", "recurrent": (), "fine_tune": 0}
     settings = dataclasses.replace(teacher.settings, **{**options, **head})
     cases = tuple(
         dataclasses.replace(case, scans={name: some for name, some in case.scans.items() if name in inputs})
