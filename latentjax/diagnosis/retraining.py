@@ -33,6 +33,8 @@ REPAIRS = 10
 TOLERANCE = 0.25
 # The most examples in one chunk of a case.
 MOST_SLOTS = 32
+# Watched examples times weights, which bounds a step's time and memory. Of many alike, few inequalities bind.
+MOST_WORK = 3.4e9
 
 
 class Start(NamedTuple):
@@ -89,9 +91,10 @@ def retrain(model: Model, required: Requirements, settings: UpdateSettings) -> M
     # On busy cores, LAPACK's threads wait for each other a hundred times longer than a factorisation takes.
     with threadpool_limits(1, "blas"), runtime.progress("Updating", settings.steps, "step") as bar:
         for steps in rounds:
-            if steps[0] == settings.steps and np.all(leads >= required.floor - TOLERANCE * settings.margin):
+            repairing = steps[0] == settings.steps
+            if repairing and np.all(leads >= required.floor - TOLERANCE * settings.margin):
                 break
-            chosen, watched = _watch(model, required, leads - goals(steps[-1]), shape)
+            chosen, watched = _watch(model, required, leads - goals(steps[-1]), shape, repairing)
             shape, watched = watched.owners.shape, jax.device_put(watched)
             blank = [np.zeros(shape[0], np.float32), np.zeros(shape[0], bool), np.float32(0), np.float32(0)]
             state = ProjectionState(moments, *jax.device_put(blank))
@@ -195,15 +198,22 @@ def _step(
 
 
 def _watch(
-    model: Model, required: Requirements, slack: np.ndarray, shape: tuple[int, ...]
+    model: Model, required: Requirements, slack: np.ndarray, shape: tuple[int, ...], repairing: bool
 ) -> tuple[np.ndarray, Watched]:
-    """The inequalities with least slack. `shape` grows only when it must, as each is compiled anew."""
+    """The inequalities with least slack. `shape` grows only when it must, as each is compiled anew.
+
+    A repair watches every broken inequality, whatever that costs.
+    """
     order, urgent = np.argsort(slack, kind="stable"), int(np.sum(slack < required.floor))
     sizes = np.bincount(required.examples.case)[required.case[order]]
     slots = int(min(np.median(np.bincount(required.examples.case)[required.role == NEW]), MOST_SLOTS))
     chunks = -(-sizes // slots)
+    affordable = max(MOST_WORK / optax.tree.size(model.network.params), 512) / slots
+    broken = int(np.sum(slack < 0)) if repairing else 0
+    urgent = max(broken, min(urgent, int(np.sum(np.cumsum(chunks) <= affordable))))
     count = max(shape[0], _padded(urgent + min(urgent // 2, 16)))
-    total = max(shape[1], count, _padded(chunks[: max(urgent, 1)].sum()))
+    total = max(shape[1], _padded(chunks[: max(urgent, 1)].sum()), min(count, _padded(int(affordable))))
+    count = min(count, total)
     fitting = min(count, int(np.sum(np.cumsum(chunks) <= total)))
     chosen, sizes, chunks = order[:fitting], sizes[:fitting], chunks[:fitting]
 
