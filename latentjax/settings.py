@@ -26,7 +26,7 @@ class Settings:
         "by_class", "by_class gives each class a prototype; pooled clusters all at once."
     )
     inner_folds: int = option(3, "Folds of the inner loop that chooses and calibrates. 0 does neither.")
-    referral_risk: float = option(0.05, "Share of subjects who may be misdiagnosed and not referred.")
+    referral_risk: float = option(0.1, "Share of subjects who may be misdiagnosed and not referred.")
 
     weights: str = option(DEFAULT_WEIGHTS, "ResNet-50 weights: a Hugging Face name or a folder.")
     stage: int = option(3, "The stage of ResNet-50, 1 to 4, that gives the features.")

@@ -59,7 +59,7 @@ def test_odd_rows_are_referred_with_the_reason(score_model, make_scores):
 
 
 def test_referral_keeps_unnoticed_errors_near_the_risk(make_scores, score_options):
-    model = latentjax.train(make_scores(200, effect=0.8), **score_options)
+    model = latentjax.train(make_scores(200, effect=0.8), **score_options, referral_risk=0.05)
     table = latentjax.predict(model, make_scores(2000, seed=1, effect=0.8))
     wrong = table["predicted"] != table["label"]
     assert wrong.mean() > 0.2

@@ -11,7 +11,7 @@ from latentjax.options import required
 from latentjax.outputs import staged
 from latentjax.reading import option
 
-BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "commands", "memory")
+BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "evaluation", "commands", "memory")
 
 
 @dataclass

@@ -33,7 +33,7 @@ def demo(out: PathLike, seed: int = 0, weights: str = DEFAULT_WEIGHTS, say: Say 
         _hand_on(folder, model, seed, say)
         _score_study(folder, seed, say)
         _fusion_study(folder, planted, seed, weights, say)
-    say(f"\nOpen {Path(out) / 'cross_validation' / 'report.html'} in a browser.")
+    say(f"\nOpen {Path(out) / 'evaluation' / 'report.html'} in a browser.")
 
 
 def _scan_study(folder: Path, planted: pd.DataFrame, seed: int, weights: str, say: Say) -> Model:
