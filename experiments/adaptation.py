@@ -31,9 +31,9 @@ from latentjax.errors import InputError
 from latentjax.evaluation.cross_validation import make_splits
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.options import Folding
-from latentjax.options import required, split_options
+from latentjax.options import option, required, split_options
 from latentjax.outputs import check_free, staged, write_csv
-from latentjax.reading import Reading, option
+from latentjax.reading import Reading
 from latentjax.settings import Settings
 
 # A higher rate than the product's, so that the losses move the student far enough to differ.
@@ -48,19 +48,11 @@ METHODS = {
 
 
 def predictions(
-    study: Study,
-    inputs: Sequence[str],
-    splits: Sequence[Split],
-    repeat: int,
-    apart: int,
-    methods: Sequence[str],
+    study: Study, inputs: Sequence[str], splits: Sequence[Split], repeat: int, apart: int, methods: Sequence[str]
 ) -> Iterator[pd.DataFrame]:
     """For each fold and method, the test subjects' diagnoses, and their examples counted by prototype."""
     seed = (study.settings.seed, repeat)
-    shares = [
-        stratified_folds(study.labels, train, apart, seed)[0] if apart else (train, train)
-        for train, _ in splits
-    ]
+    shares = [stratified_folds(study.labels, train, apart, seed)[0] if apart else (train, train) for train, _ in splits]
     teachers = list(fit(study, [theirs for theirs, _ in shares], repeat))
     clinic = student_study(teachers[0].model, study.cohort, inputs, {})
     families = learn(clinic, [ours for _, ours in shares], seed)
@@ -71,17 +63,11 @@ def predictions(
         for name in methods:
             heard = consult(teacher, clinic.cohort) if name == "adapt_own_inputs" else opinion
             inherit = METHODS[name].inherit is None and bool(apart) and not study.settings.fine_tune
-            models[name] = teach(
-                teacher, clinic, family, heard, dataclasses.replace(METHODS[name], inherit=inherit)
-            )
+            models[name] = teach(teacher, clinic, family, heard, dataclasses.replace(METHODS[name], inherit=inherit))
         for name, model in models.items():
-            found = diagnose(
-                model, study.cohort, fitted.trained.examples if model is teacher else examples, split.test
-            )
+            found = diagnose(model, study.cohort, fitted.trained.examples if model is teacher else examples, split.test)
             counts = pd.DataFrame(found.counts).rename(columns=lambda at: f"t{at + 1}")
-            table = found.table.filter(regex="^(subject|visit|label|predicted|p_.*|prototype.*)$").join(
-                counts
-            )
+            table = found.table.filter(regex="^(subject|visit|label|predicted|p_.*|prototype.*)$").join(counts)
             yield table.assign(method=name, repeat=repeat + 1, fold=fold)
 
 
@@ -101,9 +87,7 @@ def summarise(tables: Mapping[str, pd.DataFrame], scorer: Scorer) -> pd.DataFram
         }
         row: dict[str, Any] = {"method": name}
         for metric, figure in shown.items():
-            row |= {
-                f"{metric}_{part}".removesuffix("_value"): value for part, value in (figure or {}).items()
-            }
+            row |= {f"{metric}_{part}".removesuffix("_value"): value for part, value in (figure or {}).items()}
         if gain and gap and gap["value"] > 0:
             row["gap_recovered"] = gain["value"] / gap["value"]
         if name != "alone":
@@ -121,9 +105,7 @@ class Flags:
     apart: int = option(
         0, "The clinic gets one in this many training subjects, and the teacher the rest. 0 shares all."
     )
-    methods: tuple[str, ...] = option(
-        tuple(METHODS), "What to compare with the teacher and the lone student."
-    )
+    methods: tuple[str, ...] = option(tuple(METHODS), "What to compare with the teacher and the lone student.")
 
 
 def run(

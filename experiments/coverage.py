@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from latentjax.cli.flags import Command
 from latentjax.evaluation.estimates import Answers, estimate_all
 from latentjax.evaluation.intervals import REFITTING, Figure, difference, interval, predictive_value
-from latentjax.reading import option
+from latentjax.options import option
 
 FOLDS = 5
 STATED_PREVALENCE = 0.05
@@ -69,9 +69,7 @@ def simulate(
         truths.append(_truth(slopes.reshape(-1, used), biases.ravel(), shift[:used], scenario.prevalence))
     figures = {name: one and interval(one, inflation) for name, one in estimates[0].items()}
     hits, rejections = figures["sensitivity"], figures["specificity"]
-    figures["ppv_at_prevalence"] = (
-        hits and rejections and predictive_value(hits, rejections, STATED_PREVALENCE)
-    )
+    figures["ppv_at_prevalence"] = hits and rejections and predictive_value(hits, rejections, STATED_PREVALENCE)
     results = {name: (figure, truths[0][name]) for name, figure in figures.items()}
     for name in COMPARED:
         first, second = (each[name] for each in estimates)

@@ -17,8 +17,8 @@ from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.options import Folding
 from latentjax.evaluation.wording import show
-from latentjax.options import required
-from latentjax.reading import Reading, option
+from latentjax.options import option, required
+from latentjax.reading import Reading
 from latentjax.settings import Settings
 
 

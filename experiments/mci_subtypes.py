@@ -25,17 +25,13 @@ from latentjax.evaluation.baselines import conventional_baselines
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.options import Folding
-from latentjax.options import required, split_options
+from latentjax.options import option, required, split_options
 from latentjax.outputs import staged, write_csv
-from latentjax.reading import Reading, option
+from latentjax.reading import Reading
 from latentjax.settings import Settings, make_settings
 
 AMNESTIC, NON_AMNESTIC = {"sd-aMCI", "md-aMCI"}, {"sd-naMCI", "md-naMCI"}
-GROUPS = {name: {name} for name in SUBTYPES} | {
-    "aMCI": AMNESTIC,
-    "naMCI": NON_AMNESTIC,
-    "MCI": AMNESTIC | NON_AMNESTIC,
-}
+GROUPS = {name: {name} for name in SUBTYPES} | {"aMCI": AMNESTIC, "naMCI": NON_AMNESTIC, "MCI": AMNESTIC | NON_AMNESTIC}
 REST = "rest"
 # Table 3 of the paper. The first of each pair counts as disease.
 TASKS = (
@@ -43,24 +39,18 @@ TASKS = (
     *(("md-aMCI", "sd-aMCI"), ("md-naMCI", "sd-naMCI")),
     *((name, REST) for name in ("aMCI", "naMCI", "sd-naMCI", "md-naMCI", "sd-aMCI", "md-aMCI")),
 )
-CIRCULAR = (
-    "Labels that were derived from these scores make the tasks circular: they show no clinical accuracy."
-)
+CIRCULAR = "Labels that were derived from these scores make the tasks circular: they show no clinical accuracy."
 
 
 @dataclass
 class Flags:
     out: str = required("New folder for results.csv.")
     data: str | None = option(None, "A table whose --label holds the five subtypes; --visit names the wave.")
-    rule_labels: str | None = option(
-        None, "Output of `latentjax subtypes` for it, to show the rule as a baseline."
-    )
+    rule_labels: str | None = option(None, "Output of `latentjax subtypes` for it, to show the rule as a baseline.")
     folds: int = option(5, "Folds of the cross-validation.")
 
 
-def run(
-    out: str, data: str | None = None, rule_labels: str | None = None, folds: int = 5, **options: Any
-) -> None:
+def run(out: str, data: str | None = None, rule_labels: str | None = None, folds: int = 5, **options: Any) -> None:
     """Reproduce the twelve binary tasks of Senanayake et al. (2017)."""
     runtime.keep_compiled_code()
     reading_options, training = split_options(options, Reading, Settings)
@@ -91,11 +81,7 @@ def run_task(
     sizes = {name: len({c.subject for c in cohort.cases if side(c.label, task) == name}) for name in task}
     counts = {"positives": sizes[task[0]], "negatives": sizes[task[1]]}
     if (smallest := min(sizes.values())) < max(folds, 4):
-        yield {
-            **counts,
-            "method": "",
-            "note": f"not run: a class has {smallest} subjects, too few for {folds} folds",
-        }
+        yield {**counts, "method": "", "note": f"not run: a class has {smallest} subjects, too few for {folds} folds"}
         return
     study = task_study(cohort, task, settings)
     repeats = make_splits(study, Folding(folds=folds, repeats=1))
@@ -109,20 +95,14 @@ def run_task(
     }
     if rule:
         # Where the rule names neither side, it has not found the disease.
-        methods["rule"] = who.assign(
-            predicted=[side(rule.get(name), task) or task[1] for name in who["subject"]]
-        )
+        methods["rule"] = who.assign(predicted=[side(rule.get(name), task) or task[1] for name in who["subject"]])
     scorer = Scorer(study.labels.classes, task[0])
     for method, answers in methods.items():
         figures = scorer.figures(answers)
         row = {**counts, "method": method, "note": ""}
         for metric in ("accuracy", "balanced_accuracy", "auc"):
             if figure := figures.get(metric):
-                row |= {
-                    metric: figure["value"],
-                    f"{metric}_low": figure["low"],
-                    f"{metric}_high": figure["high"],
-                }
+                row |= {metric: figure["value"], f"{metric}_low": figure["low"], f"{metric}_high": figure["high"]}
         yield row
 
 
@@ -139,9 +119,7 @@ def side(label: str | None, task: tuple[str, str]) -> str | None:
 
 def _generated(seed: int) -> Iterator[tuple[str, Cohort, dict[str, str]]]:
     for wave, table in enumerate(synthetic_waves(seed=seed), start=1):
-        rule = label_subtypes(
-            table, synthetic_domains(wave), synthetic_norms(), reading=Reading(subject="subject")
-        )
+        rule = label_subtypes(table, synthetic_domains(wave), synthetic_norms(), reading=Reading(subject="subject"))
         yield str(wave), generated_cohort(table), dict(zip(rule["subject"], rule["subtype"], strict=True))
 
 
@@ -150,9 +128,7 @@ def generated_cohort(table: pd.DataFrame) -> Cohort:
     return read_cohort(table, reading)
 
 
-def _read(
-    data: str, rule_labels: str | None, reading: Reading
-) -> Iterator[tuple[str, Cohort, dict[str, str]]]:
+def _read(data: str, rule_labels: str | None, reading: Reading) -> Iterator[tuple[str, Cohort, dict[str, str]]]:
     cohort = read_cohort(data, reading)
     warn_of_left_out(cohort)
     if not cohort.classes or any(find_class(label, SUBTYPES) is None for label in cohort.classes):
@@ -160,9 +136,7 @@ def _read(
             f"--label must name a column that holds only {', '.join(SUBTYPES)}, and it holds: "
             f"{', '.join(cohort.classes) or 'nothing'}. latentjax subtypes --with_scores makes such a table."
         )
-    rule = (
-        pd.read_csv(rule_labels, dtype=str) if rule_labels else pd.DataFrame(columns=["subject", "subtype"])
-    )
+    rule = pd.read_csv(rule_labels, dtype=str) if rule_labels else pd.DataFrame(columns=["subject", "subtype"])
     for wave in sorted({case.visit or "" for case in cohort.cases}):
         cases = tuple(case for case in cohort.cases if (case.visit or "") == wave)
         given = cohort.scores.iloc[[row for case in cases for row in case.rows]].notna().any()

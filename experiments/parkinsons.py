@@ -15,16 +15,16 @@ from latentjax.api.inputs import open_study
 from latentjax.api.training import save_model
 from latentjax.cli.flags import Command
 from latentjax.data.splits import Split, hold_out
-from latentjax.diagnosis.fingerprints import check_distinct_scans
+from latentjax.diagnosis.fingerprints import check_distinct_subjects
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.diagnosis.study import Study
 from latentjax.errors import InputError
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.wording import show
-from latentjax.options import required
+from latentjax.options import option, required
 from latentjax.outputs import staged, write_csv
-from latentjax.reading import Reading, option
+from latentjax.reading import Reading
 from latentjax.report.centroid_figure import write_centroid_figure
 from latentjax.settings import Settings
 from latentjax.training.inference import run_network
@@ -60,18 +60,13 @@ def fixed_split(study: Study, counts: tuple[int, ...]) -> Split:
     labels, cohort = study.labels, study.cohort
     if len(labels.classes) != 2 or len(counts) != 2:
         raise InputError("This launch needs two classes, and two numbers in --test_subjects.")
-    check_distinct_scans(cohort, study.examples)
+    check_distinct_subjects(cohort, study.examples)
     complete = np.array([len(case.scans) == len(cohort.modalities) for case in cohort.cases])
     rng, tested = np.random.default_rng(2019), []
     for code, name in enumerate(labels.classes):
-        count, people = (
-            counts[name == study.positive],
-            np.unique(labels.subjects[complete & (labels.codes == code)]),
-        )
+        count, people = (counts[name == study.positive], np.unique(labels.subjects[complete & (labels.codes == code)]))
         if not 0 < count < len(people):
-            raise InputError(
-                f"'{name}' has {len(people)} subjects with every modality. Change --test_subjects."
-            )
+            raise InputError(f"'{name}' has {len(people)} subjects with every modality. Change --test_subjects.")
         tested += list(rng.choice(people, count, replace=False))
     return hold_out(labels, study.cases, np.array(tested, dtype=object))
 
@@ -79,9 +74,7 @@ def fixed_split(study: Study, counts: tuple[int, ...]) -> Split:
 def _accuracy(study: Study, fitted: Fitted, split: Split) -> dict[str, Any]:
     model, examples = fitted.model, fitted.trained.examples
     rows = examples.rows(split.test)
-    answers = model.calibration.probabilities(run_network(model.network, examples, rows).logits).argmax(
-        axis=1
-    )
+    answers = model.calibration.probabilities(run_network(model.network, examples, rows).logits).argmax(axis=1)
     table = diagnose(model, study.cohort, examples, split.test).table
     figures = Scorer(model.classes, model.positive, refitted=False).figures(table)
     return {
@@ -90,9 +83,7 @@ def _accuracy(study: Study, fitted: Fitted, split: Split) -> dict[str, Any]:
         "recurrent": "-".join(map(str, model.settings.recurrent)),
         "test_subjects": len(split.test),
         "accuracy_by_subject": show(figures["accuracy"]),
-        "accuracy_by_example_as_in_paper": round(
-            np.mean(answers == study.labels.codes[examples.case[rows]]), 3
-        ),
+        "accuracy_by_example_as_in_paper": round(np.mean(answers == study.labels.codes[examples.case[rows]]), 3),
     }
 
 
@@ -101,12 +92,7 @@ def _cluster_tables(study: Study, fitted: Fitted, split: Split, folder: Path) ->
     trained, tested = (diagnose(model, study.cohort, examples, cases) for cases in split)
     write_centroid_figure(model, folder / "figure_2.png", trained.latents, trained.table["label"].to_numpy())
     shares = [
-        {
-            "prototype": number,
-            "label": card.label,
-            "share": round(card.share, 3),
-            "purity": round(card.purity, 3),
-        }
+        {"prototype": number, "label": card.label, "share": round(card.share, 3), "purity": round(card.purity, 3)}
         for number, card in enumerate(model.prototypes.cards, start=1)
     ]
     counts = pd.DataFrame(tested.counts).rename(columns=lambda at: f"t{at + 1}")

@@ -20,8 +20,7 @@ from latentjax.evaluation.baselines import conventional_baselines
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.options import Folding
-from latentjax.options import required
-from latentjax.reading import option
+from latentjax.options import option, required
 from latentjax.settings import Settings
 
 COHORTS: dict[str, tuple[str, dict[str, str]]] = {
@@ -52,10 +51,7 @@ def run(data: str, **options: Any) -> None:
         for seed in seeds:
             study = open_study(Path(data) / path, {**columns, **options, "seed": seed})
             study = shuffled(study, seed) if shuffle else study
-            repeats, scorer = (
-                make_splits(study, Folding(repeats=1)),
-                Scorer(study.labels.classes, study.positive),
-            )
+            repeats, scorer = (make_splits(study, Folding(repeats=1)), Scorer(study.labels.classes, study.positive))
             tables = {"latentjax": out_of_fold(study, repeats), **conventional_baselines(study, repeats)}
             for method, table in tables.items():
                 auc = scorer.figures(table)["auc"]

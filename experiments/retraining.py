@@ -31,9 +31,9 @@ from latentjax.diagnosis.update import update_model
 from latentjax.diagnosis.verification import verify
 from latentjax.errors import InputError
 from latentjax.models.gram import ByLayer, no_change
-from latentjax.options import required
+from latentjax.options import option, required
 from latentjax.outputs import check_free, staged, write_csv
-from latentjax.reading import Reading, option
+from latentjax.reading import Reading
 from latentjax.settings import Settings
 from latentjax.update_settings import UpdateSettings, make_update_settings
 
@@ -68,9 +68,7 @@ def tune(model: Model, new: Group, old: Group | None) -> Model:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _tuning_step(
-    module: nn.Module, start: Start, change: ByLayer, state: Any, sample: Sample, rate: float
-) -> Any:
+def _tuning_step(module: nn.Module, start: Start, change: ByLayer, state: Any, sample: Sample, rate: float) -> Any:
     step, state = layerwise_adam(rate).update(jax.grad(sample_loss)(change, module, start, sample), state)
     return optax.apply_updates(change, step), state
 
@@ -92,25 +90,17 @@ def divide(study: Study, pattern: str | None, repeat: int) -> Iterator[Division]
     if pattern is None:
         old, new = stratified_folds(labels, cases, 3, seed)[0]
     else:
-        matching = [
-            case.subject for case in study.cohort.cases if re.search(pattern, case.site or case.subject)
-        ]
+        matching = [case.subject for case in study.cohort.cases if re.search(pattern, case.site or case.subject)]
         is_new = pd.Index(labels.subjects[cases]).isin(matching)
         old, new = cases[~is_new], cases[is_new]
-    for of_old, of_new in zip(
-        *(stratified_folds(labels, part, FOLDS, seed) for part in (old, new)), strict=True
-    ):
+    for of_old, of_new in zip(*(stratified_folds(labels, part, FOLDS, seed) for part in (old, new)), strict=True):
         yield Division(of_old.train, of_new.train, of_old.test, of_new.test)
 
 
-def in_turn(
-    method: Method, study: Study, model: Model, division: Division, updates: int
-) -> tuple[Model, int]:
+def in_turn(method: Method, study: Study, model: Model, division: Division, updates: int) -> tuple[Model, int]:
     """The model after the new subjects arrive in `updates` batches, and how many of those were refused."""
     old, refused = division.old, 0
-    subjects = np.random.default_rng(study.settings.seed).permutation(
-        np.unique(study.labels.subjects[division.new])
-    )
+    subjects = np.random.default_rng(study.settings.seed).permutation(np.unique(study.labels.subjects[division.new]))
     for batch in np.array_split(subjects, min(updates, len(subjects))):
         new = division.new[np.isin(study.labels.subjects[division.new], batch)]
         try:
@@ -143,9 +133,7 @@ def clusters(study: Study, division: Division, model: Model) -> pd.DataFrame:
 def summarise(splits: pd.DataFrame) -> pd.DataFrame:
     """Means over the splits, which every method shares, and the worst of what must hold in each."""
     means = dict.fromkeys(("new", "old_test", "new_test"), "mean")
-    return splits.groupby("method", sort=False).agg(
-        means | {"worst_drift": "max", "old_kept": "min", "refused": "sum"}
-    )
+    return splits.groupby("method", sort=False).agg(means | {"worst_drift": "max", "old_kept": "min", "refused": "sum"})
 
 
 def _group(study: Study, cases: np.ndarray) -> Group:
@@ -156,9 +144,7 @@ def _group(study: Study, cases: np.ndarray) -> Group:
 class Flags:
     data: str = required("A labelled folder of scans, or a table.")
     out: str = required("New folder for summary.csv, splits.csv and clusters.csv.")
-    new_subjects: str | None = option(
-        None, "Regular expression for the sites, or else subjects, that are new."
-    )
+    new_subjects: str | None = option(None, "Regular expression for the sites, or else subjects, that are new.")
     repeats: int = option(3, f"Repeats of the {FOLDS} splits.")
     updates: int = option(1, "How many updates in a row the new subjects are shared among.")
     methods: tuple[str, ...] = option((*METHODS, "scratch"), "What to compare.")
@@ -176,14 +162,10 @@ def run(
     """Compare ways to learn new subjects, on the same splits."""
     check_free(out)
     if not set(methods) <= set(Flags.methods) or min(repeats, updates, len(methods)) < 1:
-        raise InputError(
-            f"--methods are among {','.join(Flags.methods)}; --repeats and --updates are at least 1."
-        )
+        raise InputError(f"--methods are among {','.join(Flags.methods)}; --repeats and --updates are at least 1.")
     study = open_study(data, options)
     divisions = [division for repeat in range(repeats) for division in divide(study, new_subjects, repeat)]
-    everyone = (
-        fit(study, [np.union1d(one.old, one.new) for one in divisions]) if "scratch" in methods else iter(())
-    )
+    everyone = fit(study, [np.union1d(one.old, one.new) for one in divisions]) if "scratch" in methods else iter(())
     rows, tables = [], []
     with runtime.progress("Comparing", len(divisions), "split") as bar:
         for split, (division, fitted) in enumerate(

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from latentjax.errors import InputError
-from latentjax.reading import option
+from latentjax.options import between, check_options, one_of, option
 
 # Training options that decide the features or the prototypes, which a student takes from its teacher.
 FIXED_BY_TEACHER = ("preset", "head", "prototypes", "clustering", "stage", "pooling", "precision", "window")
@@ -24,13 +23,14 @@ class AdaptSettings:
     adapt_learning_rate: float = option(2e-4, "Peak learning rate of those steps.")
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"--{name} must be {' or '.join(choices)}, but is {value!r}.")
-        for name, (low, high) in _RANGES.items():
-            if not low <= (value := getattr(self, name)) <= high:
-                raise InputError(f"--{name} must be from {low:,} to {high:,}, but is {value!r}.")
+        check_options(self, _REQUIREMENTS)
 
 
-_CHOICES = {"loss": ("cross_entropy", "squared", "printed"), "bridge": ("by_class", "linear")}
-_RANGES = {"eta": (0, 1), "distil": (0, 1), "adapt_steps": (1, 1_000_000), "adapt_learning_rate": (0, 1)}
+_REQUIREMENTS = {
+    "loss": one_of("cross_entropy", "squared", "printed"),
+    "bridge": one_of("by_class", "linear"),
+    "eta": between(0, 1),
+    "distil": between(0, 1),
+    "adapt_steps": between(1, 1_000_000),
+    "adapt_learning_rate": between(0, 1),
+}

@@ -1,12 +1,8 @@
 """How files become a cohort. A model stores these choices and applies them to new data."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-
-def option(default: Any, text: str) -> Any:
-    """A dataclass field that is also a command-line flag, with `text` as its help."""
-    return field(default=default, metadata={"help": text})
+from latentjax.options import option
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from latentjax.errors import InputError
-from latentjax.reading import option
+from latentjax.options import option
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,7 @@ class Running:
         if self.host is None and self.coordinator is None and self.hosts == 1:
             return
         if self.hosts == 1:
-            raise InputError(
-                "--host and --coordinator are for several processes. Give their number with --hosts."
-            )
+            raise InputError("--host and --coordinator are for several processes. Give their number with --hosts.")
         if self.host is None or not 0 <= self.host < self.hosts:
             raise InputError(
                 f"With --hosts={self.hosts}, each process needs its own --host, from 0 to {self.hosts - 1}."

@@ -60,9 +60,7 @@ def ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -
 
 def progress(what: str, total: int, unit: str) -> tqdm:
     """A bar on standard error, for work that lasts. In a log file it is redrawn only now and then."""
-    return tqdm(
-        desc=what, total=total, unit=unit, delay=1, leave=False, mininterval=0.2 if os.isatty(2) else 30
-    )
+    return tqdm(desc=what, total=total, unit=unit, delay=1, leave=False, mininterval=0.2 if os.isatty(2) else 30)
 
 
 def replicate(tree: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from latentjax.errors import InputError
-from latentjax.reading import option
+from latentjax.options import Requirement, between, check_options, one_of, option
 
 DEFAULT_WEIGHTS = "microsoft/resnet-50"
 
@@ -17,14 +17,10 @@ class Settings:
 
     seed: int = option(0, "Fixes everything that is random.")
     preset: str = option("default", "default, or paper for the papers' features, sizes and clustering.")
-    head: str | None = option(
-        None, "cnn or cnn_rnn for scans, sae for scores. Default: follows from the data."
-    )
+    head: str | None = option(None, "cnn or cnn_rnn for scans, sae for scores. Default: follows from the data.")
     positive: str | None = option(None, "The class that counts as disease.")
     prototypes: int = option(5, "Number of prototypes.")
-    clustering: str = option(
-        "by_class", "by_class gives each class a prototype; pooled clusters all at once."
-    )
+    clustering: str = option("by_class", "by_class gives each class a prototype; pooled clusters all at once.")
     inner_folds: int = option(3, "Folds of the inner loop that chooses and calibrates. 0 does neither.")
     referral_risk: float = option(0.1, "Share of subjects who may be misdiagnosed and not referred.")
 
@@ -61,14 +57,10 @@ class Settings:
     sae_batch: int = option(64, "Rows in a step of the autoencoders.")
     pretrain_steps: int = option(25, "Steps of unsupervised training for each autoencoder.")
     sae_steps: int = option(160, "Steps of supervised training for the stack.")
-    least_members: int = option(6, "The fewest members that the inner loop may choose for the ensemble.")
+    least_members: int = option(6, "The fewest members of the ensemble, unless fewer are clearly better.")
 
     def __post_init__(self) -> None:
-        for name, (requirement, holds) in _REQUIREMENTS.items():
-            value = getattr(self, name)
-            values = value if isinstance(value, tuple) else (value,)
-            if not all(map(holds, values)) or (not values and name != "recurrent"):
-                raise InputError(f"--{name} must be {requirement}, but is {value!r}.")
+        check_options(self, _REQUIREMENTS)
         for name in ("pairs", "tune_pairs"):
             if len(value := getattr(self, name)) != 2:
                 raise InputError(f"--{name} takes two numbers, as in 32,8, but is {value!r}.")
@@ -81,36 +73,26 @@ class Settings:
             raise InputError("GRU layers (--recurrent) go with --head=cnn_rnn, and that head needs one.")
 
 
-def _one_of(*choices: Any) -> tuple[str, Any]:
-    return " or ".join(str(choice) for choice in choices if choice), choices.__contains__
-
-
-def _between(low: float, high: float) -> tuple[str, Any]:
-    return f"from {low:,} to {high:,}", lambda value: low <= value <= high
-
-
-_REQUIREMENTS = {
-    "seed": _between(0, 2**31 - 1),
-    "preset": _one_of("default", "paper"),
-    "head": _one_of(None, "cnn", "cnn_rnn", "sae"),
-    "clustering": _one_of("by_class", "pooled"),
-    "pooling": _one_of("mean", "max"),
-    "precision": _one_of("float32", "bfloat16"),
-    "stage": _between(1, 4),
-    "fine_tune": _between(0, 4),
-    "augment": _between(0, 5),
+_REQUIREMENTS: dict[str, Requirement] = {
+    "seed": between(0, 2**31 - 1),
+    "preset": one_of("default", "paper"),
+    "head": one_of(None, "cnn", "cnn_rnn", "sae"),
+    "clustering": one_of("by_class", "pooled"),
+    "pooling": one_of("mean", "max"),
+    "precision": one_of("float32", "bfloat16"),
+    "stage": between(1, 4),
+    "fine_tune": between(0, 4),
+    "augment": between(0, 5),
     "inner_folds": ("0, or from 2 to 20", lambda value: value == 0 or 2 <= value <= 20),
     "layers": ("widths under 10,000, as in 128-16", re.compile(r"[1-9]\d{0,3}(-[1-9]\d{0,3})*").fullmatch),
-    **dict.fromkeys(("prototypes", "window", "bins", "least_members"), _between(1, 100)),
-    **dict.fromkeys(("dense", "recurrent", "pairs", "tune_pairs", "sae_batch"), _between(1, 16_384)),
-    **dict.fromkeys(("steps", "tune_steps", "sae_steps"), _between(1, 1_000_000)),
-    "pretrain_steps": _between(0, 1_000_000),
-    **dict.fromkeys(
-        ("learning_rate", "tune_learning_rate", "sae_learning_rate"), ("above 0", lambda value: value > 0)
-    ),
-    **dict.fromkeys(("weight_decay", "decay", "sparsity", "first_bias"), _between(0, 1000)),
-    **dict.fromkeys(("dropout", "modality_dropout", "noise", "label_smoothing"), _between(0, 0.95)),
-    "referral_risk": _between(0.001, 0.5),
+    **dict.fromkeys(("prototypes", "window", "bins", "least_members"), between(1, 100)),
+    **dict.fromkeys(("dense", "recurrent", "pairs", "tune_pairs", "sae_batch"), between(1, 16_384)),
+    **dict.fromkeys(("steps", "tune_steps", "sae_steps"), between(1, 1_000_000)),
+    "pretrain_steps": between(0, 1_000_000),
+    **dict.fromkeys(("learning_rate", "tune_learning_rate", "sae_learning_rate"), ("above 0", lambda value: value > 0)),
+    **dict.fromkeys(("weight_decay", "decay", "sparsity", "first_bias"), between(0, 1000)),
+    **dict.fromkeys(("dropout", "modality_dropout", "noise", "label_smoothing"), between(0, 0.95)),
+    "referral_risk": between(0.001, 0.5),
 }
 
 _PAPER: dict[str, Any] = {

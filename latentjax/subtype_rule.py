@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from latentjax.reading import option
+from latentjax.options import option
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,5 @@ class SubtypeRule:
         None, "Column that scores difficulty in daily living. Default: one called bayer_adl or adl."
     )
     adl_limit: float = option(3.0, "Daily living is preserved below this score.")
-    dementia: str | None = option(
-        None, "Column that says whether there is dementia. Default: one called dementia."
-    )
+    dementia: str | None = option(None, "Column that says whether there is dementia. Default: one called dementia.")
     with_scores: bool = option(False, "Give the table's own columns and the subtype, ready for training.")

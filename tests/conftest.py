@@ -75,14 +75,7 @@ def scan_model(phantom, scan_options):
 @pytest.fixture(scope="session")
 def score_options():
     """Quick settings for the tables of `make_scores`."""
-    grid = {
-        "layers": "16-4",
-        "bins": 3,
-        "noise": (0.1, 0.3),
-        "decay": 1.0,
-        "sae_steps": 100,
-        "least_members": 1,
-    }
+    grid = {"layers": "16-4", "bins": 3, "noise": (0.1, 0.3), "decay": 1.0, "sae_steps": 100, "least_members": 1}
     return {"label": "group", "subject": "person", "prototypes": 4, **grid}
 
 
@@ -94,9 +87,7 @@ def make_scores():
         rng, ill = np.random.default_rng(seed), np.arange(people) % 2
         scores = rng.normal(size=(people, 5)) - effect * np.outer(ill, [1, 1, 1, 0, 0])
         table = pd.DataFrame(scores.round(4), columns=["recall", "naming", "fluency", "span", "trails"])
-        return table.assign(
-            person=[f"p{seed}-{at:03}" for at in range(people)], group=np.where(ill, "ill", "well")
-        )
+        return table.assign(person=[f"p{seed}-{at:03}" for at in range(people)], group=np.where(ill, "ill", "well"))
 
     return make
 

@@ -11,7 +11,6 @@ from sklearn.metrics import roc_auc_score
 import latentjax
 from experiments import adaptation as launch
 from latentjax.adapt_settings import AdaptSettings
-from latentjax.api.adaptation import check_unseen_by_teachers
 from latentjax.api.inputs import read_for_model
 from latentjax.cli.main import main
 from latentjax.diagnosis.adaptation import consult, student_study, teach
@@ -27,12 +26,8 @@ OWN = [*SHORT, "person", "group"]
 @pytest.fixture(scope="module")
 def teacher(score_model):
     cards = score_model.prototypes.cards
-    cards = [
-        dataclasses.replace(card, annotation=Annotation(f"kind {at + 1}")) for at, card in enumerate(cards)
-    ]
-    return dataclasses.replace(
-        score_model, prototypes=dataclasses.replace(score_model.prototypes, cards=tuple(cards))
-    )
+    cards = [dataclasses.replace(card, annotation=Annotation(f"kind {at + 1}")) for at, card in enumerate(cards)]
+    return dataclasses.replace(score_model, prototypes=dataclasses.replace(score_model.prototypes, cards=tuple(cards)))
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +85,8 @@ def test_the_student_descends_from_the_teacher(teacher, student, make_scores):
     with pytest.raises(latentjax.InputError, match="was trained on 60"):
         latentjax.evaluate(student, make_scores(seed=1))
     with pytest.raises(latentjax.InputError, match="was trained on 60"):
-        check_unseen_by_teachers(student, make_scores(), {})
-    check_unseen_by_teachers(student, make_scores(seed=2), {})
+        latentjax.evaluate(student, make_scores())
+    assert len(latentjax.evaluate(student, make_scores(seed=2)).predictions) == 60
 
 
 def test_a_student_is_stored_updated_and_adapted_again(teacher, student, make_scores, tmp_path):
@@ -146,10 +141,7 @@ def test_the_centroid_loss_draws_latents_to_their_centroids(teacher, make_scores
         )
         ill = [card.label == "ill" for card in cards]
         return latentjax.centroid_loss(
-            found.filter(like="latent_").to_numpy(),
-            found["label"] == "ill",
-            teacher.prototypes.centroids,
-            ill,
+            found.filter(like="latent_").to_numpy(), found["label"] == "ill", teacher.prototypes.centroids, ill
         )
 
     assert loss(0.0) < 0.9 * loss(1.0)
@@ -182,21 +174,14 @@ def test_the_bridge_starts_as_ridge_regression():
 )
 def test_bad_input_is_named_and_nothing_is_written(teacher, make_scores, tmp_path, change, options, message):
     with pytest.raises(latentjax.InputError, match=message):
-        latentjax.adapt(
-            teacher, change(make_scores(seed=1)), tmp_path / "out", **{"inputs": SHORT, **options}
-        )
+        latentjax.adapt(teacher, change(make_scores(seed=1)), tmp_path / "out", **{"inputs": SHORT, **options})
     assert not list(tmp_path.iterdir())
 
 
 def test_a_clinic_without_dat_gets_an_mri_student(scan_model, phantom, new_phantom, random_weights, tmp_path):
     clinic = shutil.copytree(new_phantom, tmp_path / "clinic", ignore=shutil.ignore_patterns("dat"))
     latentjax.save_model(scan_model, tmp_path / "teacher")
-    flags = {
-        "teacher": tmp_path / "teacher",
-        "data": clinic,
-        "out": tmp_path / "student",
-        "weights": random_weights,
-    }
+    flags = {"teacher": tmp_path / "teacher", "data": clinic, "out": tmp_path / "student", "weights": random_weights}
     assert main(["adapt", "--inputs=MRI", *(f"--{name}={value}" for name, value in flags.items())]) == 0
     student = latentjax.load_model(tmp_path / "student", random_weights)
     assert student.encoder.modalities == ("mri",) and student.synthetic
@@ -214,9 +199,7 @@ def test_a_fine_tuned_teachers_exemplars_are_encoded_anew(scan_model, new_phanto
         encoder=dataclasses.replace(
             scan_model.encoder, backbone=backbone.tuned_to(jax.tree.map(lambda x: 1.1 * x, backbone.params()))
         ),
-        prototypes=dataclasses.replace(
-            prototypes, exemplars=jax.tree.map(np.ones_like, prototypes.exemplars)
-        ),
+        prototypes=dataclasses.replace(prototypes, exemplars=jax.tree.map(np.ones_like, prototypes.exemplars)),
         settings=dataclasses.replace(scan_model.settings, fine_tune=1),
     )
     clinic = shutil.copytree(new_phantom, tmp_path / "clinic")

@@ -84,9 +84,7 @@ def test_weights_repeat_rows_and_hide_padding():
 
 
 def test_runs_under_jit_vmap_and_grad():
-    latents, labels, centroids, centroid_labels = (
-        np.stack(each) for each in zip(problem(0), problem(1), strict=True)
-    )
+    latents, labels, centroids, centroid_labels = (np.stack(each) for each in zip(problem(0), problem(1), strict=True))
     latents[0, 0] = centroids[0, 0]
     run = jax.jit(jax.vmap(jax.value_and_grad(centroid_loss)))
     values, slopes = run(latents, labels, centroids, centroid_labels)

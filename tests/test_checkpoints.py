@@ -157,9 +157,7 @@ def test_a_damaged_checkpoint_is_named(phantom, options, stopped):
 def test_any_checkpoint_becomes_a_model(phantom, new_phantom, kept, random_weights):
     folder = kept.with_name("model.checkpoints") / HEAD
     early, late = (load_checkpoint(folder / step, phantom, random_weights) for step in names(folder))
-    jax.tree.map(
-        np.testing.assert_array_equal, late.network.variables, latentjax.load_model(kept).network.variables
-    )
+    jax.tree.map(np.testing.assert_array_equal, late.network.variables, latentjax.load_model(kept).network.variables)
     stored = checkpoints.read_checkpoint(folder / "step_25")["params"]
     jax.tree.map(np.testing.assert_array_equal, early.network.params, stored)
     assert len(latentjax.evaluate(early, new_phantom, baselines=False).predictions) == 10

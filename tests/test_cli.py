@@ -56,23 +56,14 @@ def test_a_flagfile_and_the_subtypes_command(tmp_path, monkeypatch):
     scores = synthetic_waves(50)[0]
     for name, table in {"data": scores, "domains": synthetic_domains(), "norms": synthetic_norms()}.items():
         table.to_csv(f"{name}.csv", index=False)
-    (tmp_path / "flags").write_text(
-        "--data=data.csv\n--domains=domains.csv\n# A comment\n--norms=norms.csv\n"
-    )
+    (tmp_path / "flags").write_text("--data=data.csv\n--domains=domains.csv\n# A comment\n--norms=norms.csv\n")
     assert main(["subtypes", "--flagfile=flags", "--out", "out.csv"]) == 0
     assert (pd.read_csv("out.csv")["subtype"] == scores["diagnosis"]).mean() > 0.7
 
 
 @pytest.mark.parametrize(
     ("disease", "other"),
-    [
-        ("PD Patients", "Non PD Patients"),
-        ("AD", "CN"),
-        ("AD", "MCI"),
-        ("1", "0"),
-        ("ill", "well"),
-        ("P", "H"),
-    ],
+    [("PD Patients", "Non PD Patients"), ("AD", "CN"), ("AD", "MCI"), ("1", "0"), ("ill", "well"), ("P", "H")],
 )
 def test_the_disease_is_the_positive_class(disease, other):
     assert choose_positive(tuple(sorted((disease, other))), None) == disease

@@ -56,12 +56,7 @@ def table(new_phantom, make_scores, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def options(scan_options, score_options):
-    return (
-        score_options
-        | scan_options
-        | UNEVEN
-        | {"images": ("mri", "dat"), "prototypes": 2, "pretrain_steps": 0}
-    )
+    return score_options | scan_options | UNEVEN | {"images": ("mri", "dat"), "prototypes": 2, "pretrain_steps": 0}
 
 
 @pytest.fixture(scope="module")

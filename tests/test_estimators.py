@@ -19,9 +19,7 @@ def test_scikit_learns_estimator_checks():
 def test_in_a_pipeline_and_a_grid_search(make_scores):
     table = make_scores(90)
     pipeline = make_pipeline(StandardScaler(), StackedAutoencoderClassifier(**SMALL))
-    search = GridSearchCV(
-        pipeline, {"stackedautoencoderclassifier__noise": [0.95, 0.1]}, cv=2, scoring="neg_log_loss"
-    )
+    search = GridSearchCV(pipeline, {"stackedautoencoderclassifier__noise": [0.95, 0.1]}, cv=2, scoring="neg_log_loss")
     search.fit(table.iloc[:, :5], table["group"])
     assert search.best_params_ == {"stackedautoencoderclassifier__noise": 0.1}
     assert search.transform(table.iloc[:, :5]).shape == (90, 8)
@@ -30,12 +28,7 @@ def test_in_a_pipeline_and_a_grid_search(make_scores):
 def test_groups_and_unlabelled_rows(make_scores):
     table, new = make_scores(), make_scores(200, seed=1)
     model = StackedAutoencoderClassifier(layers="16-4", bins=3, noise=(0.1, 0.3), decay=1.0, sae_steps=100)
-    model.fit(
-        table.iloc[:, :5],
-        table["group"],
-        groups=np.arange(60) // 3,
-        unlabelled=make_scores(seed=2).iloc[:, :5],
-    )
+    model.fit(table.iloc[:, :5], table["group"], groups=np.arange(60) // 3, unlabelled=make_scores(seed=2).iloc[:, :5])
     assert model.score(new.iloc[:, :5], new["group"]) > 0.8
 
 

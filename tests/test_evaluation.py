@@ -21,11 +21,7 @@ def read_results(folder):
     def refuse(constant):
         raise ValueError(constant)
 
-    assert sorted(path.name for path in folder.iterdir()) == [
-        "metrics.json",
-        "predictions.csv",
-        "report.html",
-    ]
+    assert sorted(path.name for path in folder.iterdir()) == ["metrics.json", "predictions.csv", "report.html"]
     metrics = json.loads((folder / "metrics.json").read_text(), parse_constant=refuse)
     return pd.read_csv(folder / "predictions.csv"), metrics, (folder / "report.html").read_text("utf-8")
 
@@ -70,9 +66,7 @@ def test_the_figures_can_be_recomputed_from_the_predictions(validated):
         expected = over_repeats(lambda rows, at=column: balanced_accuracy_score(rows["label"], rows[at]))
         assert metrics[method]["balanced_accuracy"]["value"] == expected
     north = predictions[predictions["subject"].str[-3:].astype(int) % 8 < 4]
-    assert metrics["subgroups"]["site"]["n"]["network"]["auc"]["value"] == over_repeats(
-        auc_of("p_ill"), north
-    )
+    assert metrics["subgroups"]["site"]["n"]["network"]["auc"]["value"] == over_repeats(auc_of("p_ill"), north)
     right, kept = predictions["predicted"] == predictions["label"], ~predictions["refer"]
     assert metrics["referral"]["accuracy_of_rest"]["value"] == pytest.approx(right[kept].mean())
     assert metrics["referral"]["curve"][0]["accuracy"] == metrics["network"]["accuracy"]
@@ -110,17 +104,14 @@ def test_evaluate_scores_what_predict_gives(score_model, make_scores, tmp_path, 
     latentjax.save_model(score_model, tmp_path / "model")
     make_scores(20, 1).to_csv(tmp_path / "new.csv", index=False)
     paths = [
-        f"--{flag}={tmp_path / name}"
-        for flag, name in {"model": "model", "data": "new.csv", "out": "out"}.items()
+        f"--{flag}={tmp_path / name}" for flag, name in {"model": "model", "data": "new.csv", "out": "out"}.items()
     ]
     assert main(["evaluate", *paths, "--permutations=99"]) == 0
     predictions, metrics, page = read_results(tmp_path / "out")
     np.testing.assert_allclose(
         predictions["p_ill"], latentjax.predict(score_model, make_scores(20, 1))["p_ill"], atol=1e-6
     )
-    assert (
-        f"{roc_auc_score(predictions['label'] == 'ill', predictions['p_ill']):.2f}" in capsys.readouterr().out
-    )
+    assert f"{roc_auc_score(predictions['label'] == 'ill', predictions['p_ill']):.2f}" in capsys.readouterr().out
     assert list(metrics["baselines"]) == ["majority"] and "need no training" in page
     assert metrics["permutation_test"]["p_value"] < 0.05
     assert str(tmp_path) not in page + json.dumps(metrics)
@@ -138,11 +129,7 @@ def test_a_test_set_of_one_class_still_gets_a_report(score_model, make_scores, r
     ("make", "options", "message"),
     [
         (lambda scores: pd.concat([scores()[:1], scores(9, 1)]), {}, "was trained on 1 of these"),
-        (
-            lambda scores: scores(9, 1).assign(person=scores()["person"]),
-            {"same_cohort": True},
-            "on 9 of these",
-        ),
+        (lambda scores: scores(9, 1).assign(person=scores()["person"]), {"same_cohort": True}, "on 9 of these"),
         (lambda scores: scores(9, 1).drop(columns="group"), {}, "no labels"),
         (lambda scores: scores(9, 1).replace("ill", "MSA"), {}, "'MSA' is not one of the model's classes"),
         (lambda scores: scores(9, 1), {"prevalence": 5}, "between 0 and 1"),

@@ -32,9 +32,7 @@ def scan_study(changes=None):
         scans = {"mri": (Series("t1 mprage" if ill else "t1 spgr", 2, (256, 256), None),)}
         if at < SIZE - 4:
             scans["dat"] = (Series("dat", 1, (128, 128), None, lambda ill=ill, at=at: 3 - 2 * ill + at / 99),)
-        case = Case(
-            f"s{at:02}", "ab"[ill], scans=scans, site="xyz"[at % 3], sex="ffmm"[at % 4], age=60 + at // 2
-        )
+        case = Case(f"s{at:02}", "ab"[ill], scans=scans, site="xyz"[at % 3], sex="ffmm"[at % 4], age=60 + at // 2)
         cases.append(dataclasses.replace(case, **(changes or {}).get(at, {})))
     case = np.repeat(np.arange(SIZE), 2)
     examples = Examples(

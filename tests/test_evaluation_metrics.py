@@ -110,9 +110,7 @@ def test_differences_are_paired_by_subject_on_the_cases_that_both_have():
     table = random_table(0, 300)
     close = table_of((table["label"] == "b").astype(int), table["p_b"].mask(table.index < 10, 0.5))
     gap = FIXED.paired_difference(table, close.sample(frac=1, random_state=0))["auc"]
-    assert gap["value"] == pytest.approx(
-        FIXED.figures(table)["auc"]["value"] - FIXED.figures(close)["auc"]["value"]
-    )
+    assert gap["value"] == pytest.approx(FIXED.figures(table)["auc"]["value"] - FIXED.figures(close)["auc"]["value"])
     assert width(gap) < 0.4 * width(FIXED.paired_difference(table, random_table(1, 300))["auc"])
     assert FIXED.paired_difference(table, close[10:])["auc"]["value"] == 0
 
@@ -139,14 +137,8 @@ def test_a_figure_that_needs_an_absent_class_is_undefined():
 
 @pytest.mark.parametrize("size", [30, 300])
 def test_a_fixed_models_macro_auc_is_covered(size):
-    rng, truth, scorer = (
-        np.random.default_rng(0),
-        np.arange(size) % 3,
-        Scorer(("a", "b", "c"), refitted=False),
-    )
-    figures = [
-        scorer.figures(table_of(truth, expit(rng.normal(np.eye(3)[truth]))))["auc"] for _ in range(200)
-    ]
+    rng, truth, scorer = (np.random.default_rng(0), np.arange(size) % 3, Scorer(("a", "b", "c"), refitted=False))
+    figures = [scorer.figures(table_of(truth, expit(rng.normal(np.eye(3)[truth]))))["auc"] for _ in range(200)]
     assert np.mean([one["low"] <= ndtr(1 / np.sqrt(2)) <= one["high"] for one in figures]) >= 0.92
 
 

@@ -31,18 +31,14 @@ def encoder(random_weights, tmp_path, monkeypatch):
 def encoded(monkeypatch):
     """Every image that reaches the backbone."""
     images, call = [], features.Extractor.__call__
-    monkeypatch.setattr(
-        features.Extractor, "__call__", lambda self, some: images.extend(some) or call(self, some)
-    )
+    monkeypatch.setattr(features.Extractor, "__call__", lambda self, some: images.extend(some) or call(self, some))
     return images
 
 
 def test_windows_stay_in_one_series_and_pairs_in_one_subject(encoder):
     first = Case("a", scans={"mri": (series(5, 0), series(3, 1)), "dat": (series(2, 2),)})
     examples = encoder(Cohort((first, Case("b", scans={"dat": (series(1, 3),)}))))
-    pairs = {
-        (tuple(mri), *dat) for mri, dat in zip(examples.index["mri"], examples.index["dat"], strict=True)
-    }
+    pairs = {(tuple(mri), *dat) for mri, dat in zip(examples.index["mri"], examples.index["dat"], strict=True)}
     assert pairs == {(mri, dat) for mri in ((0, 1), (1, 2), (3, 3)) for dat in (0, 1)} | {((-1, -1), 2)}
     assert examples.case.tolist() == [0] * 6 + [1]
     assert examples.weights(np.arange(2), np.array(["a", "b"])).tolist() == pytest.approx([1 / 6] * 6 + [1])

@@ -91,9 +91,7 @@ def test_a_tuned_model_carries_its_backbone(tuned, phantom, tmp_path):
     model, _ = tuned
     latentjax.save_model(model, tmp_path / "model")
     loaded = latentjax.load_model(tmp_path / "model", weights=str(tmp_path))
-    jax.tree.map(
-        np.testing.assert_array_equal, loaded.encoder.backbone.params(), model.encoder.backbone.tuned
-    )
+    jax.tree.map(np.testing.assert_array_equal, loaded.encoder.backbone.params(), model.encoder.backbone.tuned)
     pd.testing.assert_frame_equal(latentjax.predict(loaded, phantom), latentjax.predict(model, phantom))
 
 
@@ -111,9 +109,7 @@ def test_a_student_starts_from_the_pretrained_backbone(study, tuned, new_phantom
 @pytest.mark.parametrize(("first", "blocks"), [(1, 3 + 4 + 6 + 1), (2, 4 + 6), (3, 6)])
 def test_frozen_stages_get_no_backward_pass(first, blocks):
     module, pixels = ResNet50(3), np.zeros((1, 32, 32, 3), np.uint8)
-    frozen, tuned = fine_tuning.split_stages(
-        jax.eval_shape(module.init, jax.random.key(0), pixels)["params"], first
-    )
+    frozen, tuned = fine_tuning.split_stages(jax.eval_shape(module.init, jax.random.key(0), pixels)["params"], first)
 
     def convolutions(transform):
         function = transform(lambda tuned, frozen: module.apply({"params": frozen | tuned}, pixels).sum())

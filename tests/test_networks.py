@@ -54,9 +54,7 @@ def test_bfloat16_stays_close_to_float32(random_weights):
 def test_winograd_equals_the_sum_over_the_window(size):
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=(2, *size, 5)).astype("f4"), rng.normal(size=(3, 3, 5, 4)).astype("f4")
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2)
-    )
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
     ours = jax.jit(winograd.convolve)(x, winograd.transform_kernel(kernel))
     assert relative_error(np.asarray(ours), np.einsum("bhwcij,ijco->bhwo", windows, kernel)) < 1e-5
 

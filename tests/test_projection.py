@@ -41,9 +41,7 @@ def nearest_feasible(point, rows, offsets, equalities):
 @jax.jit
 def linear_step(start, gradient, rows, offsets):
     optimiser = project_gradients(
-        lambda x: rows[:3] @ x - offsets[:3],
-        optax.sgd(1.0),
-        inequality_fn=lambda x: rows[3:] @ x - offsets[3:],
+        lambda x: rows[:3] @ x - offsets[:3], optax.sgd(1.0), inequality_fn=lambda x: rows[3:] @ x - offsets[3:]
     )
     return start + optimiser.update(gradient, optimiser.init(start), start)[0]
 
@@ -58,9 +56,7 @@ def test_a_step_agrees_with_the_dense_float64_projection(dependent, on_boundary)
             rows[2], rows[4], rows[8] = rows[0] - 2 * rows[1], rows[3], 0
         units = 10.0 ** rng.integers(-3, 4, size=9)
         start, gradient = rng.normal(size=(2, 8))
-        offsets = (
-            rows @ start - np.r_[np.zeros(3), np.zeros(6) if on_boundary else rng.uniform(0.1, 1, size=6)]
-        )
+        offsets = rows @ start - np.r_[np.zeros(3), np.zeros(6) if on_boundary else rng.uniform(0.1, 1, size=6)]
         found = linear_step(start, gradient, rows * units[:, None], offsets * units)
         np.testing.assert_allclose(found, nearest_feasible(start - gradient, rows, offsets, 3), atol=1e-4)
 
@@ -92,13 +88,7 @@ def test_reaches_a_kkt_point_of_a_curved_problem(inner):
     @jax.jit
     def solve(start, target):
         x, states = descend(optimiser, lambda x: curvature @ (x - target) ** 2 / 2, start, 1000)
-        return (
-            x,
-            states.violation,
-            inequalities(x),
-            jax.jacobian(equalities)(x),
-            jax.jacobian(inequalities)(x),
-        )
+        return (x, states.violation, inequalities(x), jax.jacobian(equalities)(x), jax.jacobian(inequalities)(x))
 
     bound = 0
     for start, target in zip(starts, targets, strict=True):
@@ -129,9 +119,7 @@ def test_finds_leading_eigenvectors_in_a_tree_of_parameters(inner):
     spectrum = jnp.array([5.0, 4, 2, 1, 0.5])
     params = {"frame": jax.random.normal(jax.random.key(0), (5, 2)), "free": (jnp.ones(()),)}
     optimiser = project_gradients(lambda p: {"gram": p["frame"].T @ p["frame"] - jnp.eye(2)}, inner)
-    params, _ = descend(
-        optimiser, lambda p: p["free"][0] ** 2 - jnp.sum(spectrum @ p["frame"] ** 2), params, 80
-    )
+    params, _ = descend(optimiser, lambda p: p["free"][0] ** 2 - jnp.sum(spectrum @ p["frame"] ** 2), params, 80)
     np.testing.assert_allclose(jnp.sum(params["frame"] ** 2, axis=1), [1, 1, 0, 0, 0], atol=1e-4)
     assert abs(params["free"][0]) < 1e-3
 

@@ -54,15 +54,11 @@ def open_page(browser):
 
 
 def write_annotations(path, model, annotations, encoding="utf-8"):
-    path.write_text(
-        json.dumps({"prototypes": model.prototypes.identity, "annotations": annotations}), encoding
-    )
+    path.write_text(json.dumps({"prototypes": model.prototypes.identity, "annotations": annotations}), encoding)
     return path
 
 
-def test_a_note_typed_in_the_report_reaches_the_predictions(
-    model, make_scores, open_page, tmp_path, monkeypatch
-):
+def test_a_note_typed_in_the_report_reaches_the_predictions(model, make_scores, open_page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     new = make_scores(20, 1)
     new.loc[:2, "person"] = NAMES
@@ -93,15 +89,10 @@ def test_a_note_typed_in_the_report_reaches_the_predictions(
     assert notes.nth(number - 1).input_value() == NOTE
 
 
-def test_pages_show_the_scans_and_only_the_subjects_page_names_anyone(
-    scan_model, phantom, open_page, tmp_path
-):
+def test_pages_show_the_scans_and_only_the_subjects_page_names_anyone(scan_model, phantom, open_page, tmp_path):
     write_prototypes_page(scan_model, tmp_path / "cards.html")
     subjects = latentjax.predict(scan_model, phantom, page=tmp_path / "subjects.html")["subject"]
-    for name, pictures, named in [
-        ("cards", 4 * len(scan_model.prototypes.cards), 0),
-        ("subjects", 2 * 20, 20),
-    ]:
+    for name, pictures, named in [("cards", 4 * len(scan_model.prototypes.cards), 0), ("subjects", 2 * 20, 20)]:
         page = open_page(tmp_path / f"{name}.html")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [224] * pictures
         content = page.content()
@@ -123,9 +114,7 @@ def test_annotating_changes_only_the_prototypes_that_the_file_names(model, make_
     noted = latentjax.annotate(latentjax.annotate(model, first), second)
     expected = [Annotation("early"), Annotation("", "3", "slow"), Annotation()]
     assert [card.annotation for card in noted.prototypes.cards[:3]] == expected
-    before, after = (
-        latentjax.predict(one, make_scores(9, 1)).drop(columns="annotation") for one in (model, noted)
-    )
+    before, after = (latentjax.predict(one, make_scores(9, 1)).drop(columns="annotation") for one in (model, noted))
     pd.testing.assert_frame_equal(before, after)
 
 

@@ -152,12 +152,7 @@ def bids(tmp_path):
         path = tmp_path / "study" / f"{name}.nii.gz"
         path.parent.mkdir(parents=True, exist_ok=True)
         nibabel.save(nibabel.Nifti1Image(np.ones((4, 4, 4), np.int16), np.eye(4)), path)
-    rows = [
-        "participant_id group site sex age",
-        "sub-01 HC A female 89+",
-        "sub-02 n/a n/a M n/a",
-        "sub-03 PD A M 5",
-    ]
+    rows = ["participant_id group site sex age", "sub-01 HC A female 89+", "sub-02 n/a n/a M n/a", "sub-03 PD A M 5"]
     (tmp_path / "study/participants.tsv").write_text("\n".join(rows).replace(" ", "\t"))
     (tmp_path / "study/sub-01/sub-01_sessions.tsv").write_text("session_id\tgroup\nses-2\tn/a\nses-10\tPD\n")
     return tmp_path / "study"

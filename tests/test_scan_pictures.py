@@ -23,9 +23,7 @@ def write_png(path, width, height, colour_type, data):
     """A 16-bit PNG, which Pillow cannot write in colour."""
     header = struct.pack(">IIBBBBB", width, height, 16, colour_type, 0, 0, 0)
     chunks = b"IHDR" + header, b"IDAT" + zlib.compress(data), b"IEND"
-    framed = (
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
 
 

@@ -42,9 +42,7 @@ def test_every_class_has_a_prototype_and_every_exemplar_is_one_person(scan_model
 def test_the_seed_fixes_the_model(scan_model, phantom, scan_options):
     assert identity(latentjax.train(phantom, **scan_options)) == identity(scan_model)
     other = latentjax.train(phantom, **scan_options, seed=1)
-    assert not np.allclose(
-        other.network.params["output"]["kernel"], scan_model.network.params["output"]["kernel"]
-    )
+    assert not np.allclose(other.network.params["output"]["kernel"], scan_model.network.params["output"]["kernel"])
 
 
 def test_a_moved_model_predicts_the_same_in_a_new_process(scan_model, new_phantom, random_weights, tmp_path):
@@ -80,18 +78,14 @@ def test_nobody_is_dropped_in_silence(scan_model, new_phantom, tmp_path):
     assert table.loc["new002", "refer"] and pd.isna(table.loc["new002", "predicted"])
 
 
-def test_training_subjects_are_known_by_their_pixels_and_not_their_names(
-    scan_model, phantom, new_phantom, tmp_path
-):
+def test_training_subjects_are_known_by_their_pixels_and_not_their_names(scan_model, phantom, new_phantom, tmp_path):
     data = shutil.copytree(new_phantom, tmp_path / "scans")
     (data / "control" / "new001").rename(data / "control" / "phantom001")
     assert len(latentjax.evaluate(scan_model, data).predictions) == 10
     with pytest.raises(InputError, match="phantom001"):
         latentjax.evaluate(scan_model, data, same_cohort=True)
     (data / "patient" / "renamed" / "dat").mkdir(parents=True)
-    Image.open(phantom / "patient/phantom003/dat/001.png").save(
-        data / "patient/renamed/dat/7.png", compress_level=1
-    )
+    Image.open(phantom / "patient/phantom003/dat/001.png").save(data / "patient/renamed/dat/7.png", compress_level=1)
     with pytest.raises(InputError, match=r"trained on 1 of these subjects \(renamed\)"):
         latentjax.evaluate(scan_model, data)
 
@@ -100,9 +94,7 @@ def test_training_subjects_are_known_by_their_pixels_and_not_their_names(
     ("damage", "message"),
     [
         (
-            lambda data: (file := data / "control/phantom001/mri/002.png").write_bytes(
-                file.read_bytes()[:900]
-            ),
+            lambda data: (file := data / "control/phantom001/mri/002.png").write_bytes(file.read_bytes()[:900]),
             "002.png",
         ),
         (lambda data: shutil.rmtree(data / "control"), "single class"),
@@ -110,16 +102,9 @@ def test_training_subjects_are_known_by_their_pixels_and_not_their_names(
         (lambda data: [shutil.rmtree(dat) for dat in data.glob("control/*/dat")], "give the label away"),
     ],
 )
-def test_bad_scans_get_one_message_and_leave_nothing(
-    phantom, random_weights, tmp_path, capsys, damage, message
-):
+def test_bad_scans_get_one_message_and_leave_nothing(phantom, random_weights, tmp_path, capsys, damage, message):
     damage(shutil.copytree(phantom, tmp_path / "scans"))
-    flags = [
-        f"--data={tmp_path}/scans",
-        f"--out={tmp_path}/model",
-        f"--weights={random_weights}",
-        "--stage=1",
-    ]
+    flags = [f"--data={tmp_path}/scans", f"--out={tmp_path}/model", f"--weights={random_weights}", "--stage=1"]
     assert main(["train", *flags]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["scans"]

@@ -86,9 +86,7 @@ def samples(shared_data):
 def test_one_scan_gives_the_same_pixels_in_every_axis_order(tmp_path):
     expected = only(write_series(tmp_path / "dicom", RescaleSlope=3.774, RescaleIntercept=-20)).load()
     image = as_nifti((VOLUME * 3.774 - 20).astype(np.float32))
-    for order, flips in itertools.product(
-        itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
-    ):
+    for order, flips in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)):
         nibabel.save(image.as_reoriented(np.column_stack([order, flips])), tmp_path / "scan.nii.gz")
         np.testing.assert_array_equal(only(tmp_path / "scan.nii.gz").load(), expected)
 
@@ -148,9 +146,7 @@ def test_encodings_decode_alike(variant):
 
 
 def test_lossless_jpeg_and_palettes():
-    lossless, plain = (
-        only(PYDICOM_FILES / f"SC_rgb_{end}.dcm", "photo").load() for end in ("jpeg_gdcm", "rle")
-    )
+    lossless, plain = (only(PYDICOM_FILES / f"SC_rgb_{end}.dcm", "photo").load() for end in ("jpeg_gdcm", "rle"))
     np.testing.assert_array_equal(lossless, plain)
     assert only(PYDICOM_FILES / "examples_palette.dcm", "photo").load().shape[-1] == 3
 
@@ -210,9 +206,7 @@ def test_unusable_series_are_left_out_without_header_text(tmp_path, elements, wh
 
 
 def test_a_missing_slice_is_not_bridged(tmp_path):
-    files = sorted(
-        write_series(tmp_path).iterdir(), key=lambda file: pydicom.dcmread(file).ImagePositionPatient[2]
-    )
+    files = sorted(write_series(tmp_path).iterdir(), key=lambda file: pydicom.dcmread(file).ImagePositionPatient[2])
     files[3].unlink()
     series, (left_out,) = read_series(tmp_path, "mri", Reading())
     assert not series and "missing" in left_out.why

@@ -34,15 +34,11 @@ def test_the_order_of_rows_and_columns_changes_nothing(score_model, make_scores,
     shuffled = make_scores().sample(frac=1, random_state=0).iloc[:, ::-1]
     assert identity(latentjax.train(shuffled, **score_options)) == identity(score_model)
     new = make_scores(10, seed=1)
-    pd.testing.assert_frame_equal(
-        *(latentjax.predict(score_model, data) for data in (new, new.iloc[::-1, ::-1]))
-    )
+    pd.testing.assert_frame_equal(*(latentjax.predict(score_model, data) for data in (new, new.iloc[::-1, ::-1])))
 
 
 def test_unlabelled_rows_shape_the_network_but_not_the_prototypes(score_model, make_scores, score_options):
-    model = latentjax.train(
-        pd.concat([make_scores(), make_scores(30, seed=2).assign(group=None)]), **score_options
-    )
+    model = latentjax.train(pd.concat([make_scores(), make_scores(30, seed=2).assign(group=None)]), **score_options)
     assert model.history[0]["unlabelled_subjects"] == 30
     assert sum(card.subjects for card in model.prototypes.cards) == 60
     assert not np.allclose(*(jax.tree.leaves(one.network.params)[1] for one in (model, score_model)))
@@ -88,8 +84,10 @@ def test_without_identifiers_only_overlap_beyond_chance_counts(make_scores, scor
 def test_the_inner_loop_passes_over_bad_members():
     rng, codes = np.random.default_rng(0), np.arange(200) % 2
     logits = rng.normal(size=(200, 4, 2)) + np.array([-2, 2, 3, 0])[:, None] * np.eye(2)[codes][:, None]
-    weights, best = choose_members(logits, codes, np.ones(200), 2)
-    assert (weights.tolist(), best) == ([0, 0.5, 0.5, 0], 2)
+    weights, best = choose_members(logits, codes, np.ones(200), 4)
+    assert (weights[[0, 3]].tolist(), best) == ([0, 0], 2)
+    alike = rng.normal(size=(30, 4, 2)) + np.eye(2)[codes[:30]][:, None]
+    assert choose_members(alike, codes[:30], np.ones(30), 4)[0].tolist() == [0.25] * 4
 
 
 def test_the_sparsity_penalty_is_the_kl_divergence():

@@ -138,9 +138,7 @@ def test_an_unmarked_timed_test_is_noticed(waves):
 
 def test_the_generated_cohort_has_the_shape_of_the_paper(waves):
     for number, (wave, count) in enumerate(zip(waves, (35, 29, 28, 28), strict=True), 1):
-        reading = Reading(
-            label="diagnosis", subject="subject", visit="wave", ignore=("age", "sex", "education")
-        )
+        reading = Reading(label="diagnosis", subject="subject", visit="wave", ignore=("age", "sex", "education"))
         cohort = read_table(wave, reading)
         assert cohort.synthetic and cohort.scores.shape == (837, count)
         assert set(cohort.classes) == set(SUBTYPES)

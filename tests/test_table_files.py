@@ -133,12 +133,7 @@ def test_workbook_with_a_cover_sheet_a_title_and_padded_numbers(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["About this study"])
     sheet = book.create_sheet("data")
-    for row in [
-        ["Scores"],
-        [],
-        list(FRAME),
-        *FRAME.astype({"id": int}).replace({np.nan: None}).values.tolist(),
-    ]:
+    for row in [["Scores"], [], list(FRAME), *FRAME.astype({"id": int}).replace({np.nan: None}).values.tolist()]:
         sheet.append(row)
     for cell in sheet["A"]:
         cell.number_format = "000"

@@ -35,9 +35,7 @@ def fusion():
     def batch(size):
         return {name: Input(draw(size, *shape), np.ones(size, np.float32)) for name, shape in shapes.items()}
 
-    of_scans = jax.tree.map(
-        lambda leaf: draw(*leaf.shape), jax.eval_shape(scans.init, jax.random.key(0), batch(1))
-    )
+    of_scans = jax.tree.map(lambda leaf: draw(*leaf.shape), jax.eval_shape(scans.init, jax.random.key(0), batch(1)))
     layers = {"encoder_0": (12, 10), "encoder_1": (10, 6), "output": (6, 3)}
     stack = {name: {"kernel": draw(2, *shape), "bias": draw(2, shape[1])} for name, shape in layers.items()}
     encoding = Encoding(draw(4, 2) - 1, np.full((4, 2), 0.5, np.float32), draw(4, 3), draw(4, 3))
@@ -91,23 +89,13 @@ def exemplar_latents(model):
 
 
 def test_the_command_learns_new_subjects_and_keeps_the_old(score_model, make_scores, tmp_path, capsys):
-    cards = [
-        dataclasses.replace(card, annotation=Annotation("mild")) for card in score_model.prototypes.cards
-    ]
-    model = dataclasses.replace(
-        score_model, prototypes=dataclasses.replace(score_model.prototypes, cards=tuple(cards))
-    )
+    cards = [dataclasses.replace(card, annotation=Annotation("mild")) for card in score_model.prototypes.cards]
+    model = dataclasses.replace(score_model, prototypes=dataclasses.replace(score_model.prototypes, cards=tuple(cards)))
     latentjax.save_model(model, tmp_path / "model")
     old, new, unseen = make_scores(), *(from_another_site(make_scores, *each) for each in ((20, 1), (200, 2)))
     old.to_csv(tmp_path / "old_data.csv", index=False)
     new.to_csv(tmp_path / "data.csv", index=False)
-    paths = {
-        "model": "model",
-        "data": "data.csv",
-        "old_data": "old_data.csv",
-        "out": "child",
-        "changes": "rows.csv",
-    }
+    paths = {"model": "model", "data": "data.csv", "old_data": "old_data.csv", "out": "child", "changes": "rows.csv"}
     assert COMMAND.launch("update", [f"--{flag}={tmp_path / name}" for flag, name in paths.items()]) == 0
     child = latentjax.load_model(tmp_path / "child")
 
@@ -140,9 +128,7 @@ def test_ten_updates_in_a_row_leave_the_exemplars_where_they_were(score_model, m
         model = latentjax.update(model, new, old_data=old, steps=10).model
         old = pd.concat([old, new], ignore_index=True)
     first, last = (latentjax.predict(each, old) for each in (score_model, model))
-    assert (last["predicted"] == old["group"])[60:].all() and not (first["predicted"] == old["group"])[
-        60:
-    ].all()
+    assert (last["predicted"] == old["group"])[60:].all() and not (first["predicted"] == old["group"])[60:].all()
     assert last["prototype"][:60].equals(first["prototype"][:60])
     np.testing.assert_allclose(exemplar_latents(model), score_model.prototypes.latents, atol=1e-4)
 
@@ -183,9 +169,7 @@ def test_a_conflict_is_named_and_nothing_is_written(score_model, make_scores, tm
     copy = (twin[FEATURES] + nudge).assign(person="copy", group="well")
     with pytest.raises(latentjax.InputError, match=cause) as refusal:
         latentjax.update(score_model, pd.concat([new, copy]), tmp_path / "child", old_data=old, steps=10)
-    assert f"new subject 'copy' (well) against old subject '{twin['person'].item()}' (ill)" in str(
-        refusal.value
-    )
+    assert f"new subject 'copy' (well) against old subject '{twin['person'].item()}' (ill)" in str(refusal.value)
     assert not any(tmp_path.iterdir())
 
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from latentjax.cli.flags import Command
 from latentjax.errors import InputError
-from latentjax.options import required
+from latentjax.options import option, required
 from latentjax.outputs import staged
-from latentjax.reading import option
 
 BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "evaluation", "commands", "memory")
 
@@ -18,9 +17,7 @@ BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "eva
 class Flags:
     out: str = required("New JSON file for the rows: name, peer, ratio, target and detail.")
     only: tuple[str, ...] = option(BENCHMARKS, "Which benchmarks to run.")
-    scans: str | None = option(
-        None, "Folder of scans for `study` and `commands`. Default: a phantom of its size."
-    )
+    scans: str | None = option(None, "Folder of scans for `study` and `commands`. Default: a phantom of its size.")
 
 
 def run(out: str, only: tuple[str, ...] = BENCHMARKS, scans: str | None = None) -> None:
@@ -33,9 +30,7 @@ def run(out: str, only: tuple[str, ...] = BENCHMARKS, scans: str | None = None) 
             benchmark = importlib.import_module(f"experiments.benchmarks.{name}")
             for row in benchmark.run(scans) if name in ("study", "commands") else benchmark.run():
                 verdict = (
-                    ""
-                    if row.target is None
-                    else f" ({'meets' if row.ratio >= row.target else 'MISSES'} {row.target}x)"
+                    "" if row.target is None else f" ({'meets' if row.ratio >= row.target else 'MISSES'} {row.target}x)"
                 )
                 print(f"{row.name}: {row.ratio:.2f}x {row.peer}{verdict}. {row.detail}", flush=True)
                 rows.append(row._asdict())

@@ -76,9 +76,7 @@ class TorchHead(torch.nn.Module):
         super().__init__()
         self.first = torch.nn.ModuleList(torch.nn.Linear(features, settings.dense[0]) for _ in MODALITIES)
         self.output, self.dropout = torch.nn.Linear(settings.dense[0], 2), torch.nn.Dropout(settings.dropout)
-        self.targets = torch.nn.Buffer(
-            torch.eye(2) * (1 - settings.label_smoothing) + settings.label_smoothing / 2
-        )
+        self.targets = torch.nn.Buffer(torch.eye(2) * (1 - settings.label_smoothing) + settings.label_smoothing / 2)
         self.to(_device())
 
     def forward(self, *features: torch.Tensor) -> torch.Tensor:
@@ -183,12 +181,7 @@ def measure(size: Size) -> list[Row]:
         images("Feature extraction, our default float32", size.images, in_float32, peer_encoding, None),
         images("Fine-tuning step", 2 * sum(settings.tune_pairs) * settings.tune_steps, tuned, peer_tuned, 1),
         seconds(f"Training {size.heads} head(s)", training, peer_training, 1),
-        seconds(
-            "Study: extraction in bfloat16, then the heads",
-            encoding + training,
-            peer_encoding + peer_training,
-            2,
-        ),
+        seconds("Study: extraction in bfloat16, then the heads", encoding + training, peer_encoding + peer_training, 2),
     ]
 
 

@@ -14,24 +14,15 @@ def run(scans: str | None) -> list[Row]:
     with workspace(scans) as (data, folder):
         timed = functools.partial(time_process, folder, "latentjax")
         rows = [_row("--help", median(timed("--help") for _ in range(5)), 0.3)]
-        rows.append(
-            _row("train on scans, cold cache", timed("train", f"--data={data}", f"--out={folder}/model"), 60)
-        )
+        rows.append(_row("train on scans, cold cache", timed("train", f"--data={data}", f"--out={folder}/model"), 60))
 
         compiled = []
         for at, subject in enumerate(sorted(path for path in data.glob("*/*") if path.is_dir())[:2]):
             shutil.rmtree(folder / "cache" / "features")
-            time = timed(
-                "predict", f"--model={folder}/model", f"--data={subject}", f"--out={folder}/{at}.csv"
-            )
+            time = timed("predict", f"--model={folder}/model", f"--data={subject}", f"--out={folder}/{at}.csv")
             compiled.append(len(list((folder / "cache" / "compiled").iterdir())))
         rows.append(
-            _row(
-                "predict for one new subject",
-                time,
-                5,
-                f"; {compiled[1] - compiled[0]} programs compiled anew",
-            )
+            _row("predict for one new subject", time, 5, f"; {compiled[1] - compiled[0]} programs compiled anew")
         )
 
         usual, tenfold = (_time_table(folder, people) for people in (837, 8370))
@@ -46,12 +37,7 @@ def _time_table(folder: Path, people: int) -> float:
     shutil.rmtree(folder / "cache")
     table = synthetic_waves(people)[0].drop(columns=["wave", "age", "sex", "education"])
     table.to_csv(folder / "table.csv", index=False)
-    flags = [
-        f"--data={folder}/table.csv",
-        "--label=diagnosis",
-        "--subject=subject",
-        f"--out={folder}/{people}",
-    ]
+    flags = [f"--data={folder}/table.csv", "--label=diagnosis", "--subject=subject", f"--out={folder}/{people}"]
     return time_process(folder, "latentjax", "cross_validate", *flags)
 
 

@@ -50,12 +50,4 @@ def run() -> list[Row]:
     added = sum(spent.values())
     parts = ", ".join(f"{part} {seconds:.1f} s" for part, seconds in spent.items())
     detail = f"{added / (total - added):.0%} on top of {total - added:.0f} s: {parts}"
-    return [
-        Row(
-            "intervals, baselines and report",
-            "the rest of cross_validate",
-            (total - added) / added,
-            5,
-            detail,
-        )
-    ]
+    return [Row("intervals, baselines and report", "the rest of cross_validate", (total - added) / added, 5, detail)]

@@ -18,14 +18,8 @@ def run() -> list[Row]:
     rows = []
     for precision, target in (("float32", 1.1), ("bfloat16", 1.0)):
         extractor = Extractor(Backbone.pretrained(DEFAULT_WEIGHTS, 4, ("mean",), precision))
-        eager, compiled = (
-            torch_peers.backbone(DEFAULT_WEIGHTS, precision == "bfloat16", on) for on in (False, True)
-        )
-        peers = {
-            "eager, batch 1": (eager, 1),
-            "eager, batch 8": (eager, 8),
-            "torch.compile, batch 8": (compiled, 8),
-        }
+        eager, compiled = (torch_peers.backbone(DEFAULT_WEIGHTS, precision == "bfloat16", on) for on in (False, True))
+        peers = {"eager, batch 1": (eager, 1), "eager, batch 8": (eager, 8), "torch.compile, batch 8": (compiled, 8)}
         ours, *theirs = race(
             functools.partial(_extract, extractor, pixels),
             *(functools.partial(_in_batches, *peer, pixels) for peer in peers.values()),

@@ -31,13 +31,7 @@ def run() -> list[Row]:
     detail = f"{pairs / ours:,.0f} pairs/s against {{:,.0f}}"
     return [
         Row("cnn_rnn training", "PyTorch", joined / ours, 5.0, detail.format(pairs / joined)),
-        Row(
-            "cnn_rnn training",
-            "PyTorch with our split first layer",
-            split / ours,
-            None,
-            detail.format(pairs / split),
-        ),
+        Row("cnn_rnn training", "PyTorch with our split first layer", split / ours, None, detail.format(pairs / split)),
         _time_to_equal_auc(examples, labels, settings),
     ]
 
@@ -64,9 +58,7 @@ def _cohort() -> tuple[Examples, Labels]:
     for name, window in (("dat", 1), ("mri", 3)):
         items = EXAMPLES + window - 1
         factors = (
-            rng.normal(size=(PEOPLE, 1, 64))
-            + 0.2 * codes[:, None, None]
-            + rng.normal(size=(PEOPLE, items, 64)) / 2
+            rng.normal(size=(PEOPLE, 1, 64)) + 0.2 * codes[:, None, None] + rng.normal(size=(PEOPLE, items, 64)) / 2
         )
         banks[name] = (factors.reshape(-1, 64) @ rng.normal(size=(64, FEATURES)) / 9).astype(np.float32)
         starts = (items * np.arange(PEOPLE)[:, None] + np.arange(EXAMPLES)).reshape(-1, 1)
@@ -77,14 +69,10 @@ def _cohort() -> tuple[Examples, Labels]:
 
 def _ours(examples: Examples, labels: Labels, settings: Settings, score: bool) -> float:
     network = train_scan_head(examples, labels, np.arange(TRAINED), settings, (0,))
-    return (
-        _auc(examples, labels, run_network(network, examples, _tested(examples)).logits) if score else np.nan
-    )
+    return _auc(examples, labels, run_network(network, examples, _tested(examples)).logits) if score else np.nan
 
 
-def _theirs(
-    examples: Examples, labels: Labels, settings: Settings, score: bool, split: bool = False
-) -> float:
+def _theirs(examples: Examples, labels: Labels, settings: Settings, score: bool, split: bool = False) -> float:
     def tensors(rows: np.ndarray) -> list[torch.Tensor]:
         return [torch.from_numpy(examples.banks[name][examples.index[name][rows]]) for name in ("mri", "dat")]
 

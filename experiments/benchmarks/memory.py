@@ -44,4 +44,10 @@ def _train(folder: Path, preset: str) -> Row:
         raise RuntimeError("train failed")
     peak = usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB.
     detail = f"{peak:.2f} GB; {usage.ru_utime + usage.ru_stime:.0f} s of CPU time"
-    return Row(f"memory of train on 43,000 slices, {preset} preset", f"a budget of {BUDGET_GB} GB", BUDGET_GB / peak, 1.0, detail)
+    return Row(
+        f"memory of train on 43,000 slices, {preset} preset",
+        f"a budget of {BUDGET_GB} GB",
+        BUDGET_GB / peak,
+        1.0,
+        detail,
+    )

@@ -48,9 +48,7 @@ def one_projection(head: str) -> Row:
 
     def batch(size: int) -> dict[str, Input]:
         shapes = {"dat": (size, 1, FEATURES), "mri": (size, settings.window, FEATURES)}
-        return {
-            name: Input(jnp.asarray(rng.normal(size=shape)), jnp.ones(size)) for name, shape in shapes.items()
-        }
+        return {name: Input(jnp.asarray(rng.normal(size=shape)), jnp.ones(size)) for name, shape in shapes.items()}
 
     variables = jax.jit(module.init)(jax.random.key(0, impl="rbg"), batch(1))
     params = variables["params"]
@@ -74,9 +72,7 @@ def one_projection(head: str) -> Row:
     def explicit(params: Any, inputs: dict[str, Input], gradient: Any) -> Any:
         jacobian = jax.vmap(jax.grad(margins), (None, 0))(params, inputs)
         blocks = [block.reshape(rows, -1) for block in jax.tree.leaves(jacobian)]
-        slopes = sum(
-            block @ part.ravel() for block, part in zip(blocks, jax.tree.leaves(gradient), strict=True)
-        )
+        slopes = sum(block @ part.ravel() for block, part in zip(blocks, jax.tree.leaves(gradient), strict=True))
         weights = jnp.linalg.solve(sum(block @ block.T for block in blocks), slopes)
         return jax.tree.map(lambda part, block: part - jnp.tensordot(weights, block, 1), gradient, jacobian)
 
@@ -86,9 +82,7 @@ def one_projection(head: str) -> Row:
     if not error < 1e-3:
         raise RuntimeError(f"The two projections differ by {error:.1e} of the gradient.")
     own, peer = race(
-        lambda: jax.block_until_ready(ours(*given)),
-        lambda: jax.block_until_ready(explicit(*given)),
-        warm=False,
+        lambda: jax.block_until_ready(ours(*given)), lambda: jax.block_until_ready(explicit(*given)), warm=False
     )
     detail = f"{own:.2f} s against {peer:.2f} s; they differ by {error:.0e}"
     return Row(f"one projection, {head}, {rows} constraints", "explicit Jacobian", peer / own, 10, detail)
@@ -107,9 +101,7 @@ def whole_update(head: str) -> list[Row]:
 
 def _measure_update(model: Model, new: Group, old: Group) -> tuple[float, int, int]:
     codes = label_cases(new.cohort, model.classes).codes[new.examples.case]
-    wrong = np.sum(
-        run_network(model.network, new.examples, new.examples.rows(new.cases)).logits.argmax(1) != codes
-    )
+    wrong = np.sum(run_network(model.network, new.examples, new.examples.rows(new.cases)).logits.argmax(1) != codes)
     start = time.perf_counter()
     update_model(model, new, old, UpdateSettings(constrain="examples"))
     seconds = time.perf_counter() - start
@@ -137,9 +129,7 @@ def _paper_sized(head: str) -> tuple[Model, Group, Group]:
         settings=settings,
         encoder=Encoder(("dat", "mri"), ("mri",), settings.window),
         network=network,
-        prototypes=Prototypes(
-            tuple(cards), clusters.centroids, 1.0, old.examples.inputs(rows), latents[rows], {}
-        ),
+        prototypes=Prototypes(tuple(cards), clusters.centroids, 1.0, old.examples.inputs(rows), latents[rows], {}),
         calibration=Calibration(1.0, (0.0, 0.0)),
         spans={},
         referral=None,
@@ -153,12 +143,8 @@ def _group(rng: np.random.Generator, sizes: tuple[int, ...], signal: np.ndarray,
     case = np.repeat(np.arange(len(sizes)), sizes)
     banks, index = {}, {}
     for name, width in (("dat", 1), ("mri", window)):
-        people = rng.normal(size=(len(sizes), FEATURES)) / 2 + np.outer(
-            np.arange(len(sizes)) % 2 * 2 - 1, signal
-        )
-        banks[name] = people.astype("f4")[case.repeat(width)] + rng.standard_normal(
-            (len(case) * width, FEATURES), "f4"
-        )
+        people = rng.normal(size=(len(sizes), FEATURES)) / 2 + np.outer(np.arange(len(sizes)) % 2 * 2 - 1, signal)
+        banks[name] = people.astype("f4")[case.repeat(width)] + rng.standard_normal((len(case) * width, FEATURES), "f4")
         index[name] = np.arange(len(case) * width).reshape(-1, width)
     cohort = Cohort(tuple(Case(str(at), str(at % 2)) for at in range(len(sizes))), synthetic=True)
     examples = Examples(banks, index, case, slice_digests=[np.empty(0, np.uint64)] * len(sizes))

@@ -17,9 +17,7 @@ from experiments.benchmarks.timing import Row, seconds
 def run(scans: str | None) -> list[Row]:
     with workspace(scans) as (data, folder):
         flags = ["--preset=paper", "--inner_folds=0", "--repeats=1", "--nobaselines"]
-        ours = time_process(
-            folder, "latentjax", "cross_validate", f"--data={data}", f"--out={folder}/out", *flags
-        )
+        ours = time_process(folder, "latentjax", "cross_validate", f"--data={data}", f"--out={folder}/out", *flags)
         theirs = time_process(folder, "experiments.benchmarks.torch_study", str(data))
     detail = f"{ours:.0f} s against {theirs:.0f} s, on {data.name}"
     return [Row("whole study from a cold cache", "PyTorch and scikit-learn", theirs / ours, 3.0, detail)]

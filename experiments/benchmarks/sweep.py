@@ -42,14 +42,7 @@ def run() -> list[Row]:
         for name, (settings, chosen, repeats, target) in sweeps.items():
             studies = [task_study(cohort, task, settings) for task in chosen]
             tasks = [
-                (
-                    study,
-                    [
-                        s
-                        for at in range(repeats)
-                        for s in stratified_folds(study.labels, study.cases, 5, (at,))
-                    ],
-                )
+                (study, [s for at in range(repeats) for s in stratified_folds(study.labels, study.cases, 5, (at,))])
                 for study in studies
             ]
             accuracies: list[list[float]] = [[], []]
@@ -74,9 +67,7 @@ def _ours(tasks: Tasks, accuracies: list[float]) -> None:
 
 def _theirs(tasks: Tasks, accuracies: list[float], pool: Executor) -> None:
     jobs = [
-        pool.submit(
-            _torch_group, study.examples.banks[SCORES], study.labels.codes, split, study.settings, bins
-        )
+        pool.submit(_torch_group, study.examples.banks[SCORES], study.labels.codes, split, study.settings, bins)
         for study, splits in tasks
         for split in splits
         for bins in study.settings.bins
@@ -84,28 +75,16 @@ def _theirs(tasks: Tasks, accuracies: list[float], pool: Executor) -> None:
     accuracies += [accuracy for job in jobs for accuracy in job.result()]
 
 
-def _torch_group(
-    scores: np.ndarray, codes: np.ndarray, split: Split, settings: Settings, bins: int
-) -> list[float]:
+def _torch_group(scores: np.ndarray, codes: np.ndarray, split: Split, settings: Settings, bins: int) -> list[float]:
     edges = np.quantile(scores[split.train], np.linspace(0, 1, bins + 1), axis=0).T
     ramps = np.clip((scores[..., None] - edges[:, :-1]) / np.maximum(np.diff(edges), 1e-9), 0, 1)
-    ramps = (ramps - ramps[split.train].mean(axis=0)) / np.sqrt(ramps[split.train].var(axis=0).sum(axis=1))[
-        :, None
-    ]
-    x = torch.tensor(
-        ramps.reshape(len(ramps), -1) * min(1, 16 / scores.shape[1]) ** 1.25, dtype=torch.float32
-    )
+    ramps = (ramps - ramps[split.train].mean(axis=0)) / np.sqrt(ramps[split.train].var(axis=0).sum(axis=1))[:, None]
+    x = torch.tensor(ramps.reshape(len(ramps), -1) * min(1, 16 / scores.shape[1]) ** 1.25, dtype=torch.float32)
     y, widths = torch.from_numpy(codes), tuple(map(int, settings.layers[0].split("-")))
     steps, accuracies = (settings.pretrain_steps, settings.sae_steps), []
     for point in itertools.product(settings.sparsity, settings.noise, settings.decay):
         stack = torch_peers.train_stack(
-            x[split.train],
-            y[split.train],
-            widths,
-            point,
-            steps,
-            settings.sae_batch,
-            settings.sae_learning_rate,
+            x[split.train], y[split.train], widths, point, steps, settings.sae_batch, settings.sae_learning_rate
         )
         accuracies.append(float((stack(x[split.test]).argmax(dim=1) == y[split.test]).float().mean()))
     return accuracies

@@ -58,12 +58,7 @@ class Head(nn.Module):
 
 
 def train_head(
-    head: Head,
-    windows: list[torch.Tensor],
-    images: list[torch.Tensor],
-    steps: int,
-    grid: tuple[int, ...],
-    rate: float,
+    head: Head, windows: list[torch.Tensor], images: list[torch.Tensor], steps: int, grid: tuple[int, ...], rate: float
 ) -> None:
     """Class-wise pairing: `windows` and `images` hold each class's standardised features."""
     optimizer = torch.optim.AdamW(head.parameters(), rate, weight_decay=0, fused=True)
@@ -91,13 +86,9 @@ def train_stack(
 ) -> nn.Module:
     """Greedy pretraining on all rows, then fine-tuning on balanced batches of those with `y >= 0`."""
     sparsity, noise, decay = point
-    encoders = [
-        nn.Sequential(nn.Linear(*pair), nn.Tanh()) for pair in itertools.pairwise((x.shape[1], *widths))
-    ]
+    encoders = [nn.Sequential(nn.Linear(*pair), nn.Tanh()) for pair in itertools.pairwise((x.shape[1], *widths))]
 
-    def minimise(
-        module: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], batches: torch.Tensor
-    ) -> None:
+    def minimise(module: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], batches: torch.Tensor) -> None:
         optimizer = torch.optim.AdamW(module.parameters(), rate, weight_decay=decay, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
         for rows in batches:

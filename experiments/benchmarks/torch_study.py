@@ -29,10 +29,7 @@ def encode(subject: Path, backbone: torch_peers.Features) -> tuple[torch.Tensor,
 
 
 def main(root: Path) -> None:
-    settings, backbone = (
-        make_settings({"preset": "paper"}, has_scans=True),
-        torch_peers.backbone(DEFAULT_WEIGHTS),
-    )
+    settings, backbone = (make_settings({"preset": "paper"}, has_scans=True), torch_peers.backbone(DEFAULT_WEIGHTS))
     subjects = sorted(folder for folder in root.glob("*/*") if folder.is_dir())
     labels = np.unique([subject.parent.name for subject in subjects], return_inverse=True)[1]
     modalities = list(zip(*(encode(subject, backbone) for subject in subjects), strict=True))
@@ -43,8 +40,7 @@ def main(root: Path) -> None:
             spread, mean = torch.std_mean(torch.cat([each[at] for at in train]), dim=(0, 1))
             scaled.append([(features - mean) / (spread + 0.01) for features in each])
         windows, images = (
-            [torch.cat([each[at] for at in train[labels[train] == code]]) for code in (0, 1)]
-            for each in scaled
+            [torch.cat([each[at] for at in train[labels[train] == code]]) for code in (0, 1)] for each in scaled
         )
         head = torch_peers.Head(2048, settings.dense[0], settings.recurrent, split=False)
         torch_peers.train_head(head, windows, images, settings.steps, settings.pairs, settings.learning_rate)

@@ -31,12 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def adapt(
-    teacher: Model | PathLike,
-    data: Data,
-    out: PathLike | None = None,
-    *,
-    weights: str | None = None,
-    **options: Any,
+    teacher: Model | PathLike, data: Data, out: PathLike | None = None, *, weights: str | None = None, **options: Any
 ) -> Model:
     """Trains a student that answers with the prototypes of `teacher`, and stores it in the new folder `out`.
 
@@ -82,9 +77,7 @@ def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str])
     names = {fold_name(name): name for name in (*teacher.encoder.modalities, *teacher.encoder.columns)}
     choice = f"The teacher's inputs are: {name_some(list(names.values()))}."
     if not inputs and not ignore:
-        raise InputError(
-            f"Name the student's inputs with --inputs, or those it lacks with --ignore. {choice}"
-        )
+        raise InputError(f"Name the student's inputs with --inputs, or those it lacks with --ignore. {choice}")
     if strange := [name for name in (*inputs, *ignore) if fold_name(name) not in names]:
         raise InputError(f"The teacher has no input '{strange[0]}', so its student cannot. {choice}")
     kept = set(map(fold_name, inputs or names)) - set(map(fold_name, ignore))

@@ -39,9 +39,7 @@ def demo(out: PathLike, seed: int = 0, weights: str = DEFAULT_WEIGHTS, say: Say 
 def _scan_study(folder: Path, planted: pd.DataFrame, seed: int, weights: str, say: Say) -> Model:
     train, test = folder / "scans" / "train", folder / "scans" / "test"
     say(f"\n== inspect\n{latentjax.inspect(train, folder / 'inspection')}")
-    result = latentjax.cross_validate(
-        train, folder / "cross_validation", repeats=1, seed=seed, weights=weights
-    )
+    result = latentjax.cross_validate(train, folder / "cross_validation", repeats=1, seed=seed, weights=weights)
     say(f"\n== cross_validate\n{result}")
 
     model = latentjax.train(train, folder / "model", seed=seed, weights=weights)
@@ -59,9 +57,7 @@ def _scan_study(folder: Path, planted: pd.DataFrame, seed: int, weights: str, sa
     table = latentjax.predict(model, test, folder / "predictions.csv", page=folder / "subjects.html")
     shown = table[["subject", "predicted", "p_patient", "annotation", "refer"]].head()
     say(f"\n== annotate, predict\n{shown.to_string(index=False, float_format='{:.2f}'.format)}")
-    say(
-        f"\n== evaluate\nOn 30 other subjects: {_auc(latentjax.evaluate(model, test, folder / 'evaluation'))}"
-    )
+    say(f"\n== evaluate\nOn 30 other subjects: {_auc(latentjax.evaluate(model, test, folder / 'evaluation'))}")
     return model
 
 
@@ -77,16 +73,9 @@ def _score_study(folder: Path, seed: int, say: Say) -> None:
     table = latentjax.subtypes(scores, synthetic_domains(), norms=synthetic_norms(), with_scores=True)
     table.to_csv(folder / "scores.csv", index=False)
     result = latentjax.cross_validate(
-        folder / "scores.csv",
-        folder / "mci_subtypes",
-        label="subtype",
-        subject="subject",
-        repeats=1,
-        seed=seed,
+        folder / "scores.csv", folder / "mci_subtypes", label="subtype", subject="subject", repeats=1, seed=seed
     )
-    say(
-        f"\n== subtypes, cross_validate\nFive labels derived from the same scores, so circular: {_auc(result)}"
-    )
+    say(f"\n== subtypes, cross_validate\nFive labels derived from the same scores, so circular: {_auc(result)}")
 
 
 def _fusion_study(folder: Path, planted: dict[str, pd.DataFrame], seed: int, weights: str, say: Say) -> None:
@@ -95,15 +84,11 @@ def _fusion_study(folder: Path, planted: dict[str, pd.DataFrame], seed: int, wei
         people = planted[name]
         place = f"scans/{name}/" + people["label"] + "/" + people["subject"]
         ill = (people["label"] == "patient").to_numpy()
-        scores = {
-            test: (rng.normal(size=len(people)) - ill).round(2) for test in ("smell", "tapping", "gait")
-        }
+        scores = {test: (rng.normal(size=len(people)) - ill).round(2) for test in ("smell", "tapping", "gait")}
         table = people[["subject", "label"]].assign(mri=place + "/mri", **scores, synthetic=True)
         table.to_csv(folder / f"fusion_{name}.csv", index=False)
     columns = {"label": "label", "subject": "subject", "images": "mri"}
-    model = latentjax.train(
-        folder / "fusion_train.csv", folder / "model_fused", seed=seed, weights=weights, **columns
-    )
+    model = latentjax.train(folder / "fusion_train.csv", folder / "model_fused", seed=seed, weights=weights, **columns)
     say(
         f"\n== train with --images\nMRI and three scores: {_auc(latentjax.evaluate(model, folder / 'fusion_test.csv'))}"
     )

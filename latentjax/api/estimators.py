@@ -43,9 +43,7 @@ class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         runtime.keep_compiled_code()
         options = {name: value for name, value in self.get_params().items() if value is not None}
         seed = check_random_state(options.pop("random_state", None)).randint(2**31 - 1)
-        return make_settings(
-            split_options({**options, "seed": seed, **overrides}, Settings)[0], has_scans=False
-        )
+        return make_settings(split_options({**options, "seed": seed, **overrides}, Settings)[0], has_scans=False)
 
     def _keep(self, network: Any) -> None:
         self.network_ = network
@@ -102,11 +100,7 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("The data has only one class. Training needs at least two.")
-        subjects = (
-            np.arange(len(X))
-            if groups is None
-            else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
-        )
+        subjects = np.arange(len(X)) if groups is None else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
         if unlabelled is not None:
             X = np.vstack([X, validate_data(self, unlabelled, reset=False, **_ARRAY)])
             codes = np.pad(codes, (0, len(X) - len(codes)), constant_values=-1)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentjax.api.adaptation import check_unseen_by_teachers
 from latentjax.api.inputs import open_model, open_study, read_for_model
 from latentjax.api.running import resumable
 from latentjax.data.sources import Data
@@ -75,6 +76,7 @@ def evaluate(
         )
     examples = model.encoder(cohort)
     check_unseen(model.fingerprints, cohort, examples, same_cohort)
+    check_unseen_by_teachers(model, data, reading)
     diagnoses = diagnose(model, cohort, examples, cases)
     table = diagnoses.table.set_axis(cases)
     baselines = fixed_baselines(model, cohort, examples, labels, cases) if scoring.baselines else {}

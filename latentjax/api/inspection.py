@@ -57,20 +57,9 @@ def inspect(data: Data, out: PathLike | None = None, **options: Any) -> Inspecti
 def _used(cohort: Cohort) -> pd.DataFrame:
     rows: list[dict[str, Any]] = []
     for case in cohort.cases:
-        who = {
-            "subject": case.subject,
-            "visit": case.visit,
-            "label": case.label,
-            "rows": len(case.rows) or None,
-        }
+        who = {"subject": case.subject, "visit": case.visit, "label": case.label, "rows": len(case.rows) or None}
         rows += [
-            {
-                **who,
-                "modality": modality,
-                "series": one.name,
-                "slices": one.slices,
-                "size": "{}x{}".format(*one.size),
-            }
+            {**who, "modality": modality, "series": one.name, "slices": one.slices, "size": "{}x{}".format(*one.size)}
             for modality, scans in case.scans.items()
             for one in scans
         ] or [who]
@@ -83,11 +72,7 @@ def _people(cohort: Cohort) -> list[str]:
     notes = " (SYNTHETIC)" * cohort.synthetic + ", one for each row" * (not cohort.identified)
     counts = Counter(label for label, _ in {(case.label, case.subject) for case in cohort.cases})
     labels = [f"  {label}: {counts[label]}" for label in cohort.classes]
-    return [
-        f"{subjects} subjects{visits}{notes}",
-        *labels,
-        *[f"  no label: {counts[None]}"] * (None in counts),
-    ]
+    return [f"{subjects} subjects{visits}{notes}", *labels, *[f"  no label: {counts[None]}"] * (None in counts)]
 
 
 def _inputs(cohort: Cohort) -> list[str]:
@@ -99,9 +84,7 @@ def _inputs(cohort: Cohort) -> list[str]:
             lines.append(f"  {len(lacking)} have none: {_some(lacking)}")
     if columns := list(cohort.scores.columns):
         missing = cohort.scores.isna().sum().sum()
-        lines.append(
-            f"{len(columns)} scores in {len(cohort.scores)} rows, {missing} values missing: {_some(columns)}"
-        )
+        lines.append(f"{len(columns)} scores in {len(cohort.scores)} rows, {missing} values missing: {_some(columns)}")
         if text := [name for name in columns if cohort.scores[name].dtype.kind != "f"]:
             lines.append(f"  read as categories: {_some(text)}")
     return lines

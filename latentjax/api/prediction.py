@@ -38,12 +38,8 @@ def predict(
         table = table.join(pd.DataFrame(diagnoses.latents).rename(columns=lambda at: f"latent_{at + 1}"))
     diagnosed = set(cohort.subjects)
     if unread := [item for item in cohort.left_out if item.subject and item.subject not in diagnosed]:
-        rows = pd.DataFrame(
-            [{"subject": item.subject, "refer": True, "refer_reason": item.why} for item in unread]
-        )
-        table = pd.concat(
-            [table.astype({"prototype": "Int64"}), rows.drop_duplicates("subject")], ignore_index=True
-        )
+        rows = pd.DataFrame([{"subject": item.subject, "refer": True, "refer_reason": item.why} for item in unread])
+        table = pd.concat([table.astype({"prototype": "Int64"}), rows.drop_duplicates("subject")], ignore_index=True)
     with ExitStack() as outputs:
         if out is not None:
             write_csv(table, outputs.enter_context(staged(out)))

@@ -27,6 +27,4 @@ def run(**options: Any) -> None:
     print_prototypes(latentjax.adapt(**options), options["out"])
 
 
-COMMAND = Command(
-    run, (Flags, AdaptSettings, Reading, Settings), (*FIXED_BY_TEACHER, "triplets", "categorical")
-)
+COMMAND = Command(run, (Flags, AdaptSettings, Reading, Settings), (*FIXED_BY_TEACHER, "triplets", "categorical"))

@@ -5,8 +5,7 @@ from typing import Any
 
 import latentjax
 from latentjax.cli.flags import Command
-from latentjax.options import required
-from latentjax.reading import option
+from latentjax.options import option, required
 from latentjax.settings import DEFAULT_WEIGHTS
 
 

@@ -7,8 +7,8 @@ import latentjax
 from latentjax.cli.flags import Command
 from latentjax.cli.printing import SYNTHETIC_NOTICE
 from latentjax.evaluation.options import Scoring
-from latentjax.options import FIXED_BY_MODEL, required
-from latentjax.reading import Reading, option
+from latentjax.options import FIXED_BY_MODEL, option, required
+from latentjax.reading import Reading
 
 if TYPE_CHECKING:
     from latentjax.api.evaluation import Evaluation

@@ -12,12 +12,7 @@ from absl import flags
 
 from latentjax.errors import InputError
 
-_DEFINE = {
-    str: flags.DEFINE_string,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    bool: flags.DEFINE_bool,
-}
+_DEFINE = {str: flags.DEFINE_string, int: flags.DEFINE_integer, float: flags.DEFINE_float, bool: flags.DEFINE_bool}
 
 
 @dataclass(frozen=True)
@@ -62,18 +57,12 @@ class Command:
 
     def help(self, name: str) -> str:
         needed = [field.name for field in self.fields() if field.default is dataclasses.MISSING]
-        lines = [
-            f"usage: {name} {''.join(f'--{flag} {flag.upper()} ' for flag in needed)}[flags]",
-            "",
-            self.summary,
-        ]
+        lines = [f"usage: {name} {''.join(f'--{flag} {flag.upper()} ' for flag in needed)}[flags]", "", self.summary]
         for group in self.groups:
             lines.append("")
             for field in self.fields(group):
                 text = field.metadata["help"] + _default(field)
-                lines += textwrap.wrap(
-                    text, 100, initial_indent=f"  --{field.name:<20}", subsequent_indent=" " * 24
-                )
+                lines += textwrap.wrap(text, 100, initial_indent=f"  --{field.name:<20}", subsequent_indent=" " * 24)
         return "\n".join([*lines, "", f"  --{'flagfile':<20}Read flags from a file, one on each line."])
 
     def launch(self, name: str, arguments: Sequence[str]) -> int:
@@ -109,9 +98,7 @@ def _typed(field: dataclasses.Field, value: Any) -> Any:
         return tuple(map(_scalar(field), value)) if isinstance(value, list) else value
     except ValueError:
         kind = "whole numbers" if _scalar(field) is int else "numbers"
-        raise InputError(
-            f"--{field.name} takes {kind} with commas between, not '{','.join(value)}'."
-        ) from None
+        raise InputError(f"--{field.name} takes {kind} with commas between, not '{','.join(value)}'.") from None
 
 
 def _default(field: dataclasses.Field) -> str:

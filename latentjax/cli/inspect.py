@@ -5,8 +5,8 @@ from typing import Any
 
 import latentjax
 from latentjax.cli.flags import Command
-from latentjax.options import required
-from latentjax.reading import Reading, option
+from latentjax.options import option, required
+from latentjax.reading import Reading
 
 
 @dataclass

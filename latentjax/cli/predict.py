@@ -6,8 +6,8 @@ from typing import Any
 import latentjax
 from latentjax.cli.flags import Command
 from latentjax.cli.printing import SYNTHETIC_NOTICE
-from latentjax.options import FIXED_BY_MODEL, required
-from latentjax.reading import Reading, option
+from latentjax.options import FIXED_BY_MODEL, option, required
+from latentjax.reading import Reading
 
 
 @dataclass

@@ -105,9 +105,7 @@ class Encoder:
         for modality in self.modalities:
             assert self.backbone is not None
             triplets = modality in self.triplets
-            owned = [
-                (at, one) for at, case in enumerate(cohort.cases) for one in case.scans.get(modality, ())
-            ]
+            owned = [(at, one) for at, case in enumerate(cohort.cases) for one in case.scans.get(modality, ())]
             encoded = encode_series(self.backbone, [one for _, one in owned], triplets, modality)
             # A modality that nobody has still needs a row to look up.
             banks[modality] = encoded.features if owned else np.zeros((1, encoded.features.shape[1]), "f4")

@@ -31,9 +31,7 @@ def open_list(
             raise InputError(f"{table.place(column, empty)} is empty. Fill it in.")
     known = (*required, *optional, "notes")
     if unknown := [name for name in table.cells if fold_name(name) not in known]:
-        raise InputError(
-            f"{table.name}: the columns {listed(unknown)} mean nothing here. Use {listed(known)}."
-        )
+        raise InputError(f"{table.name}: the columns {listed(unknown)} mean nothing here. Use {listed(known)}.")
     for item in table.left_out:
         raise InputError(f"{table.name}, {item.what} reads as {item.why}. Complete, move up or remove it.")
     return table
@@ -72,9 +70,7 @@ def z_from_reference(table: Table, scores: pd.DataFrame, rule: SubtypeRule, read
     """Standardises each score by its linear regression on `rule.adjust` within the reference group."""
     if not set(rule.adjust) <= set(_COVARIATES):
         raise InputError(f"--adjust is {listed(rule.adjust)}. Give age, education or both.")
-    covariates = [
-        _covariate(table, name, rule, reading, "or take it out of --adjust") for name in rule.adjust
-    ]
+    covariates = [_covariate(table, name, rule, reading, "or take it out of --adjust") for name in rule.adjust]
     design = np.column_stack([np.ones(len(scores)), *covariates])
     usable = _reference_rows(table, rule.reference or "") & np.isfinite(design).all(axis=1)
     people = read_subjects(table, table.role("subject", reading.subject))

@@ -63,9 +63,7 @@ class _Head:
 
     def ellipse(self, x: float, y: float, width: float, height: float, tilt: float = 0.0) -> np.ndarray:
         across, along = _turn(self.x - x, self.y - y, tilt)
-        return np.clip(
-            (1 - np.hypot(across / width, along / height)) * min(width, height) * SIZE / 2 + 0.5, 0, 1
-        )
+        return np.clip((1 - np.hypot(across / width, along / height)) * min(width, height) * SIZE / 2 + 0.5, 0, 1)
 
     def caudate(self, side: int, size: float = 1.0) -> np.ndarray:
         return self.ellipse(side * 0.17, -0.24, 0.075 * size, 0.1 * size)
@@ -90,9 +88,7 @@ def _mri(rng: np.random.Generator, head: _Head, group: Group, slices: int) -> li
         for side in (-1, 1):
             nuclei = taper * (1 - 0.07 * atrophy)
             image -= 0.2 * (head.caudate(side, nuclei) + head.putamen(side, nuclei))
-            ventricle = head.ellipse(
-                side * 0.07, -0.03, 0.045 * taper * np.exp(0.2 * atrophy), 0.3, side * 0.1
-            )
+            ventricle = head.ellipse(side * 0.07, -0.03, 0.045 * taper * np.exp(0.2 * atrophy), 0.3, side * 0.1)
             image *= 1 - 0.8 * ventricle
         images.append(np.abs(gain * image + rng.normal(0, 0.025, image.shape)))
     return images

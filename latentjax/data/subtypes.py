@@ -68,16 +68,10 @@ def label_subtypes(
     return result.set_axis(data.index) if isinstance(data, pd.DataFrame) else result.reset_index(drop=True)
 
 
-def _read_domains(
-    table: Table, source: Path | pd.DataFrame, rule: SubtypeRule, reading: Reading
-) -> pd.DataFrame:
+def _read_domains(table: Table, source: Path | pd.DataFrame, rule: SubtypeRule, reading: Reading) -> pd.DataFrame:
     """`domain` and `higher_is_worse` (NaN where unstated), indexed by the test's column in `table`."""
     listing = open_list(source, reading, ("test", "domain"), ("higher_is_worse",))
-    test, domain, worse = (
-        listing.require("test", ""),
-        listing.require("domain", ""),
-        listing.find("higher_is_worse"),
-    )
+    test, domain, worse = (listing.require("test", ""), listing.require("domain", ""), listing.find("higher_is_worse"))
     columns = listing.cells[test].map(lambda name: table.require(name, "for the domain map"))
     if columns.duplicated().any():
         raise InputError(f"{listing.place(test, columns.duplicated())} is listed twice. Give it one domain.")

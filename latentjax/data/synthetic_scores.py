@@ -35,9 +35,7 @@ def synthetic_waves(people: int = 837, seed: int = 0) -> tuple[pd.DataFrame, ...
     age = np.clip(random.normal(78.6, 4.5, people), 70, 91).round(1)
     education = np.clip(random.normal(12, 3.6, people), 4, 24).round()
     sex = random.choice(["F", "M"], people, p=[0.57, 0.43])
-    ability = (
-        _ADVANTAGE + random.normal(0, 0.55, (people, 1)) + random.normal(0, 0.5, (people, len(_DOMAINS)))
-    )
+    ability = _ADVANTAGE + random.normal(0, 0.55, (people, 1)) + random.normal(0, 0.5, (people, len(_DOMAINS)))
     decline = random.exponential(_DECLINE_PER_WAVE, ability.shape)
 
     waves = []
@@ -55,9 +53,7 @@ def synthetic_waves(people: int = 837, seed: int = 0) -> tuple[pd.DataFrame, ...
             "sex": sex,
             "education": education,
         }
-        waves.append(
-            pd.DataFrame(about | dict(zip(_TESTS[:count], scores.T, strict=False)) | {"synthetic": True})
-        )
+        waves.append(pd.DataFrame(about | dict(zip(_TESTS[:count], scores.T, strict=False)) | {"synthetic": True}))
     return tuple(waves)
 
 

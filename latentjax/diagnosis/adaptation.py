@@ -14,12 +14,7 @@ from latentjax.data.examples import case_weights
 from latentjax.data.splits import Labels
 from latentjax.diagnosis.fingerprints import name_some, seen_subjects
 from latentjax.diagnosis.fitting import assemble, calibration_of
-from latentjax.diagnosis.inheritance import (
-    inherit_network,
-    inherit_prototypes,
-    narrow_encoder,
-    narrow_network,
-)
+from latentjax.diagnosis.inheritance import inherit_network, inherit_prototypes, narrow_encoder, narrow_network
 from latentjax.diagnosis.learning import Family, Trained, learn
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Clusters, distances
@@ -49,11 +44,7 @@ class Opinion(NamedTuple):
 
 
 def adapt_model(
-    teacher: Model,
-    cohort: Cohort,
-    inputs: Collection[str],
-    options: Mapping[str, Any],
-    settings: AdaptSettings,
+    teacher: Model, cohort: Cohort, inputs: Collection[str], options: Mapping[str, Any], settings: AdaptSettings
 ) -> Model:
     """A student of `teacher` on `inputs`. `cohort` may hold more of the teacher's inputs than those."""
     study = student_study(teacher, cohort, inputs, options)
@@ -63,9 +54,7 @@ def adapt_model(
     return teach(teacher, study, family, opinion, settings)
 
 
-def student_study(
-    teacher: Model, cohort: Cohort, inputs: Collection[str], options: Mapping[str, Any]
-) -> Study:
+def student_study(teacher: Model, cohort: Cohort, inputs: Collection[str], options: Mapping[str, Any]) -> Study:
     """`cohort` cut down to `inputs`, with the teacher's classes, and its settings except for `options`."""
     _check_classes(teacher, cohort)
     encoder = narrow_encoder(teacher.encoder, inputs)
@@ -112,9 +101,7 @@ def teach(teacher: Model, study: Study, family: Family, opinion: Opinion, settin
 
         def train(alone: Trained) -> Trained:
             (cases, _), seed = alone.plan
-            network = train_student(
-                alone.network, alone.examples, labels, cases, lesson, settings, seed, bar.update
-            )
+            network = train_student(alone.network, alone.examples, labels, cases, lesson, settings, seed, bar.update)
             return dataclasses.replace(alone, network=network)
 
         threads = runtime.concurrent_programs()
@@ -163,9 +150,7 @@ def _may_inherit(teacher: Model, study: Study, opinion: Opinion, asked: bool | N
     """A teacher remembers its own subjects, so a student built on it would be calibrated on memories."""
     obstacle = None
     if opinion.seen:
-        obstacle = (
-            f"the teacher was trained on {len(opinion.seen)} of these subjects ({name_some(opinion.seen)})"
-        )
+        obstacle = f"the teacher was trained on {len(opinion.seen)} of these subjects ({name_some(opinion.seen)})"
     elif study.encoder.modalities and (teacher.settings.fine_tune or study.settings.fine_tune):
         obstacle = "--fine_tune gives the teacher and the student different features"
     if asked and obstacle:
@@ -199,6 +184,4 @@ def _check_classes(teacher: Model, cohort: Cohort) -> None:
             "teacher without that class."
         )
     if bare := sorted(set(teacher.classes) - {card.label for card in teacher.prototypes.cards}):
-        raise InputError(
-            f"The teacher has no prototype of the class '{bare[0]}'. Train it with --clustering=by_class."
-        )
+        raise InputError(f"The teacher has no prototype of the class '{bare[0]}'. Train it with --clustering=by_class.")

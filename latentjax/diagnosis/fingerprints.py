@@ -68,9 +68,7 @@ def seen_subjects(
     return [subject for subject in dict.fromkeys(subjects) if subject in seen]
 
 
-def check_unseen(
-    prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples, same_cohort: bool = False
-) -> None:
+def check_unseen(prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples, same_cohort: bool = False) -> None:
     if seen := seen_subjects(prints, cohort, examples, same_cohort):
         raise InputError(
             f"The model, or one that it descends from, was trained on {len(seen)} of these subjects "
@@ -78,8 +76,8 @@ def check_unseen(
         )
 
 
-def check_distinct_scans(cohort: Cohort, examples: Examples) -> None:
-    """Refuses one scan, or one row of measurements, under two subject names, which a split would put in training and in test."""
+def check_distinct_subjects(cohort: Cohort, examples: Examples) -> None:
+    """Refuses one scan, or one row of measurements, under two subject names."""
     owners, rows = _rows(cohort, np.arange(len(cohort.cases)), tuple(cohort.scores.columns))
     first: dict[tuple, str] = {}
     for subject, row in zip(owners, rows, strict=True):
@@ -126,10 +124,7 @@ def _seen_rows(prints: Fingerprints, cohort: Cohort) -> set[str]:
 
 
 def _is_telling(row: tuple) -> bool:
-    return (
-        len({value for value in row if isinstance(value, float) and round(value, 2) != value})
-        >= TELLING_VALUES
-    )
+    return len({value for value in row if isinstance(value, float) and round(value, 2) != value}) >= TELLING_VALUES
 
 
 def _rows(cohort: Cohort, cases: np.ndarray, columns: tuple[str, ...]) -> tuple[list[str], list[tuple]]:

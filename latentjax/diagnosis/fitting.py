@@ -42,9 +42,7 @@ def model_of(study: Study, family: Family) -> Model:
     return assemble(study, family, clusterings, _prototypes(study, family, clusterings), "train")
 
 
-def assemble(
-    study: Study, family: Family, clusterings: list[Clusters], prototypes: Prototypes, step: str
-) -> Model:
+def assemble(study: Study, family: Family, clusterings: list[Clusters], prototypes: Prototypes, step: str) -> Model:
     """The model of a family, calibrated on its inner folds. Each network has its entry in `clusterings`."""
     final, labels = family[0], study.labels
     cases = final.plan.split.train
@@ -99,8 +97,7 @@ def _prototypes(study: Study, family: Family, clusterings: list[Clusters]) -> Pr
     cases = study.labels.labelled(final.plan.split.train)
     latents = _latents(final, cases)
     groupings = [
-        _case_distances(*inner, cases).argmin(axis=1)
-        for inner in zip(family[1:], clusterings[1:], strict=True)
+        _case_distances(*inner, cases).argmin(axis=1) for inner in zip(family[1:], clusterings[1:], strict=True)
     ]
     cards, places = describe(clusters, latents, examples, study.labels, cases, groupings)
     rows = examples.rows(cases)[places]

@@ -42,10 +42,7 @@ def narrow_network(teacher: Model, encoder: Encoder) -> Network:
         shares = [card.share for card in teacher.prototypes.cards]
         usual = np.ma.average(np.ma.masked_invalid(values), axis=0, weights=shares, keepdims=True)
         present = np.full(1, name == SCORES, np.float32)
-        stand_ins[name] = {
-            "values": np.ma.filled(usual * present, np.nan).astype(np.float32),
-            "present": present,
-        }
+        stand_ins[name] = {"values": np.ma.filled(usual * present, np.nan).astype(np.float32), "present": present}
     constants: dict[str, Any] = {"whole": teacher.network.constants, "stand_ins": stand_ins}
     if encoder.columns:
         constants["columns"] = _kept_scores(teacher, encoder)

@@ -25,6 +25,9 @@ from latentjax.training.inference import run_network
 from latentjax.training.scans import train_scan_head
 from latentjax.training.sweep import train_ensembles
 
+# In standard errors of the paired difference.
+CLEAR_GAIN = 4
+
 
 class Plan(NamedTuple):
     """One network to train. `split.test` is the inner fold that it leaves out, empty for the final one."""
@@ -139,22 +142,11 @@ def _fine_tuned(study: Study, plans: list[Plan], run: Run) -> Iterator[Trained]:
             cases, track = plan.split.train, _track(run, study, plan, "tuned")
             head = _head(study, plan, run, lambda steps: None).network
             backbone = fine_tune(
-                head,
-                pretrained,
-                study.examples,
-                stream,
-                labels,
-                cases,
-                settings,
-                plan.seed,
-                bar.update,
-                track,
+                head, pretrained, study.examples, stream, labels, cases, settings, plan.seed, bar.update, track
             )
             encoder = dataclasses.replace(study.encoder, backbone=backbone)
             examples = encoder(study.cohort)
-            yield Trained(
-                plan, train_scan_head(examples, labels, cases, settings, plan.seed), encoder, examples
-            )
+            yield Trained(plan, train_scan_head(examples, labels, cases, settings, plan.seed), encoder, examples)
 
 
 def _ensembles(study: Study, plans: list[Plan], run: Run) -> list[Network]:
@@ -179,9 +171,7 @@ def _score_families(study: Study, plans: list[list[Plan]], run: Run) -> Iterator
         family = [Trained(plan, next(networks), study.encoder, study.examples) for plan in family_plans]
         if len(family) > 1:
             members = out_of_fold(family, "member_logits")
-            weights, best = choose_members(
-                members, *held_out(family, study.labels), study.settings.least_members
-            )
+            weights, best = choose_members(members, *held_out(family, study.labels), study.settings.least_members)
             family = [_with_constants(trained, weights=weights, best=best) for trained in family]
         yield family
 
@@ -192,13 +182,18 @@ def choose_members(
     """The ensemble's make-up and its best member, from out-of-fold `logits` `[cases, members, classes]`.
 
     Members are ranked by their Brier score on balanced classes, and the best-scoring run of leaders is kept.
+    A small cohort ranks them mostly by luck, so a run shorter than `least` must be clearly better.
     """
     weights = weights / np.bincount(codes, weights)[codes]
     errors = np.exp(log_softmax(logits)) - np.eye(logits.shape[-1])[codes][:, None]
     ranking = np.argsort(np.einsum("c,cmk->m", weights, errors**2), kind="stable")
     sizes = np.arange(1, len(ranking) + 1)
-    together = np.einsum("c,cmk->m", weights, (np.cumsum(errors[:, ranking], axis=1) / sizes[:, None]) ** 2)
+    losses = ((np.cumsum(errors[:, ranking], axis=1) / sizes[:, None]) ** 2).sum(axis=-1)
+    together = weights @ losses
     size = sizes[np.where(sizes >= min(least, len(sizes)), together, np.inf).argmin()]
+    gains = weights * (losses[:, size - 1] - losses[:, together.argmin()])
+    if gains.sum() > CLEAR_GAIN * gains.std() * np.sqrt(len(gains)):
+        size = sizes[together.argmin()]
     chosen = np.isin(np.arange(len(ranking)), ranking[:size])
     return (chosen / size).astype(np.float32), np.array(ranking[0], np.int32)
 
@@ -217,9 +212,7 @@ def _fuse(scans: Family, scores: Family, labels: Labels) -> Family:
     for parts in zip(scans, scores, strict=True):
         scale = []
         for part in parts:
-            logits, latent = run_network(
-                part.network, part.examples, part.examples.rows(part.plan.split.train)
-            )
+            logits, latent = run_network(part.network, part.examples, part.examples.rows(part.plan.split.train))
             evidence = logits - logits.mean(axis=1, keepdims=True)
             scale.append(np.sqrt(evidence.var(axis=0).sum() / (latent.var(axis=0).sum() + 1e-12)))
         of_scans, of_scores = (part.network for part in parts)

@@ -45,9 +45,7 @@ class Model:
     parent: str | None = None
 
     def __repr__(self) -> str:
-        inputs = [*self.encoder.modalities] + [f"{len(self.encoder.columns)} scores"] * bool(
-            self.encoder.columns
-        )
+        inputs = [*self.encoder.modalities] + [f"{len(self.encoder.columns)} scores"] * bool(self.encoder.columns)
         return (
             f"<Model of {' / '.join(self.classes)} from {', '.join(inputs)}, "
             f"with {len(self.prototypes.cards)} prototypes>"

@@ -101,9 +101,7 @@ class Requirements:
             for values, present in self.examples.inputs(self.examples.rows(np.array([case]))).values():
                 digest.update(np.nan_to_num(values, nan=np.inf).tobytes() + present.tobytes())
             alike, code = first.setdefault(digest.digest(), {}), self.targets[case]
-            pairs += [
-                (other, case) for label, other in alike.items() if label != code and self.role[other] == NEW
-            ]
+            pairs += [(other, case) for label, other in alike.items() if label != code and self.role[other] == NEW]
             alike.setdefault(code, case)
         return pairs
 
@@ -114,9 +112,7 @@ def smallest_gap(prototypes: Prototypes) -> float:
     return float(gaps[gaps > 0].min()) if gaps.any() else prototypes.radius
 
 
-def gather_requirements(
-    model: Model, new: Group, old: Group | None, settings: UpdateSettings
-) -> Requirements:
+def gather_requirements(model: Model, new: Group, old: Group | None, settings: UpdateSettings) -> Requirements:
     """New cases get their labels, and old cases keep their prototype and, unless it is wrong, diagnosis.
 
     Where only outputs are held, as in the paper, the exemplars get their labels too and old cases are free.
@@ -139,9 +135,7 @@ def gather_requirements(
     labelled = taught | (kept & ((predicted == codes) | (codes < 0)))
     targets = np.where(taught, codes, np.where(labelled | (role == EXEMPLAR), predicted, -1))
     is_logit = np.arange(scores.shape[1]) < classes
-    winners = np.where(
-        is_logit, targets[:, None], classes + scores[:, classes:].argmax(axis=1, keepdims=True)
-    )
+    winners = np.where(is_logit, targets[:, None], classes + scores[:, classes:].argmax(axis=1, keepdims=True))
     wanted = np.where(is_logit, labelled[:, None], kept[:, None]) & (winners != np.arange(scores.shape[1]))
     case, rival = np.nonzero(wanted)
     winner = winners[case, rival]
@@ -179,10 +173,7 @@ def _join(parts: Sequence[Examples]) -> Examples:
         banks[name] = np.concatenate([part.banks[name] for part in parts])
         starts = np.cumsum([0] + [len(part.banks[name]) for part in parts])
         index[name] = np.concatenate(
-            [
-                np.where(part.index[name] < 0, -1, part.index[name] + starts[at])
-                for at, part in enumerate(parts)
-            ]
+            [np.where(part.index[name] < 0, -1, part.index[name] + starts[at]) for at, part in enumerate(parts)]
         )
     starts = np.cumsum([0] + [part.case[-1] + 1 for part in parts])
     return Examples(banks, index, np.concatenate([part.case + starts[at] for at, part in enumerate(parts)]))

@@ -190,9 +190,7 @@ def _step(
         tolerance=TOLERANCE * margin / 2,
         max_corrections=4,
     )
-    gradient = optax.tree.add_scale(
-        jax.grad(sample_loss)(change, module, start, sample), change_penalty, change
-    )
+    gradient = optax.tree.add_scale(jax.grad(sample_loss)(change, module, start, sample), change_penalty, change)
     step, after = optimiser.update(gradient, state, change)
     return optax.tree.add(change, step), cast(ProjectionState, after)
 

@@ -131,8 +131,7 @@ def _take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "spans": {name: span._asdict() for name, span in model.spans.items()},
         # Orbax refuses empty arrays.
         "fingerprints": [
-            {name: getattr(one, name) for name in _HASHES if len(getattr(one, name))}
-            for one in model.fingerprints
+            {name: getattr(one, name) for name in _HASHES if len(getattr(one, name))} for one in model.fingerprints
         ],
     }
     leaves, structure = jax.tree.flatten(tree)
@@ -161,14 +160,10 @@ def _put_together(manifest: Manifest, arrays: dict[str, np.ndarray], weights: st
     settings, backbone = manifest.settings, None
     if manifest.backbone:
         source, digest = weights or manifest.backbone["source"], manifest.backbone["digest"]
-        backbone = Backbone(
-            source, digest, settings.stage, settings.pooling, settings.precision, tree["backbone"]
-        )
+        backbone = Backbone(source, digest, settings.stage, settings.pooling, settings.precision, tree["backbone"])
     return Model(
         **{name: getattr(manifest, name) for name in _SHARED_FIELDS},
-        encoder=Encoder(
-            manifest.modalities, manifest.triplets, settings.window, backbone, dict(manifest.columns)
-        ),
+        encoder=Encoder(manifest.modalities, manifest.triplets, settings.window, backbone, dict(manifest.columns)),
         network=Network(_build(manifest.module), tree["params"], tree["constants"]),
         prototypes=Prototypes(
             manifest.prototypes,

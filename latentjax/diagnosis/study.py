@@ -55,15 +55,13 @@ def check_labels(cohort: Cohort, settings: Settings) -> Labels:
     classes = cohort.classes
     if not classes:
         raise InputError(
-            "The data has no labels. For a table or BIDS, name their column with --label. For scans, lay the folders out "
-            "as <label>/<subject>/<modality>."
+            "The data has no labels. For a table or BIDS, name their column with --label. For scans, lay the folders "
+            "out as <label>/<subject>/<modality>."
         )
     if len(classes) == 1:
         raise InputError(f"The data has a single class, '{classes[0]}'. Training needs at least two.")
     if len(classes) > MOST_CLASSES:
-        raise InputError(
-            f"The data has {len(classes)} classes, and the limit is {MOST_CLASSES}. Check --label."
-        )
+        raise InputError(f"The data has {len(classes)} classes, and the limit is {MOST_CLASSES}. Check --label.")
     labels = label_cases(cohort, classes)
     check_training_set(cohort, labels, np.arange(len(cohort.cases)), settings)
     return labels
@@ -88,9 +86,7 @@ def check_training_set(cohort: Cohort, labels: Labels, cases: np.ndarray, settin
 def label_cases(cohort: Cohort, classes: tuple[str, ...]) -> Labels:
     """The cohort's labels as positions in `classes`, whatever their spelling."""
     codes = {label: classes.index(match_class(label, classes)) for label in cohort.classes}
-    return Labels(
-        np.array([codes.get(case.label or "", -1) for case in cohort.cases]), cohort.subjects, classes
-    )
+    return Labels(np.array([codes.get(case.label or "", -1) for case in cohort.cases]), cohort.subjects, classes)
 
 
 def find_class(label: str, classes: tuple[str, ...]) -> str | None:

@@ -37,17 +37,13 @@ class Update(NamedTuple):
         record, old = self.record, self.subjects[self.subjects["data"] == "old"]
         drifts = ", ".join(f"{one['drift']:.3%}" for one in record["exemplars"])
         lines = [
-            "New subjects diagnosed right: {right} of {subjects} ({right_before} before).".format(
-                **record["new"]
-            ),
+            "New subjects diagnosed right: {right} of {subjects} ({right_before} before).".format(**record["new"]),
             f"Drift of each exemplar, against the smallest gap between centroids: {drifts}.",
         ]
         if record["old"]:
             for what, column in (("prototype", "prototype"), ("diagnosis", "predicted")):
                 names = old["subject"][old[column] != old[f"{column}_before"]].unique().tolist()
-                count = f"{len(names)} of {record['old']['subjects']}" + f" ({name_some(names)})" * bool(
-                    names
-                )
+                count = f"{len(names)} of {record['old']['subjects']}" + f" ({name_some(names)})" * bool(names)
                 lines.append(f"Old subjects that changed {what}: {count}.")
         lines += [f"Not checked: {what}." for what in record["not_checked"]]
         lines.append(f"The weights changed by {record['weight_change']['relative']:.1%}.")

@@ -28,9 +28,7 @@ def verify(before: Model, after: Model, new: Group, old: Group | None) -> tuple[
         "old": _count(tables["old"]) if old else None,
         "exemplars": exemplars,
         "weight_change": _weight_change(before, after),
-        "not_checked": []
-        if old
-        else ["whether old subjects keep their prototype and diagnosis (no old data)"],
+        "not_checked": [] if old else ["whether old subjects keep their prototype and diagnosis (no old data)"],
     }
     for name, (cohort, _, _) in groups.items():
         if unread := {item.subject for item in cohort.left_out} - {None, *cohort.subjects}:
@@ -44,9 +42,7 @@ def verify(before: Model, after: Model, new: Group, old: Group | None) -> tuple[
 def _compare(before: Model, after: Model, group: Group) -> pd.DataFrame:
     was, now = (diagnose(model, *group).table for model in (before, after))
     table = now.filter(["subject", "visit", "label", "predicted", "prototype", "prototype_label"])
-    return table.assign(
-        label=table.get("label"), predicted_before=was["predicted"], prototype_before=was["prototype"]
-    )
+    return table.assign(label=table.get("label"), predicted_before=was["predicted"], prototype_before=was["prototype"])
 
 
 def _count(table: pd.DataFrame) -> dict[str, int]:
@@ -78,9 +74,7 @@ def _exemplars(model: Model) -> list[dict[str, Any]]:
     examples = as_examples(prototypes.exemplars)
     latents = run_network(model.network, examples, examples.case).latent
     drifts = np.linalg.norm(latents - prototypes.latents, axis=1) / smallest_gap(prototypes)
-    was, now = (
-        distances(each, prototypes.centroids).argmin(axis=1) for each in (prototypes.latents, latents)
-    )
+    was, now = (distances(each, prototypes.centroids).argmin(axis=1) for each in (prototypes.latents, latents))
     return [
         {"prototype": at + 1, "drift": float(drift), "kept_prototype": bool(was[at] == now[at])}
         for at, drift in enumerate(drifts)
@@ -91,7 +85,4 @@ def _weight_change(before: Model, after: Model) -> dict[str, float]:
     """The Euclidean norm of the change, and its ratio to that of the old weights."""
     pairs = list(zip(*(jax.tree.leaves(model.network.params) for model in (before, after)), strict=True))
     norm = np.linalg.norm([np.linalg.norm(now - was) for was, now in pairs])
-    return {
-        "norm": float(norm),
-        "relative": float(norm / np.linalg.norm([np.linalg.norm(was) for was, _ in pairs])),
-    }
+    return {"norm": float(norm), "relative": float(norm / np.linalg.norm([np.linalg.norm(was) for was, _ in pairs]))}

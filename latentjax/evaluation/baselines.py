@@ -91,9 +91,7 @@ def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -
         probabilities = learn(features, labels, Split(labels.labelled(train), test), seed)
         return _table(study.cohort, labels, test, probabilities).assign(fold=fold + 1, repeat=repeat + 1)
 
-    jobs = [
-        (repeat, fold, split) for repeat, splits in enumerate(repeats) for fold, split in enumerate(splits)
-    ]
+    jobs = [(repeat, fold, split) for repeat, splits in enumerate(repeats) for fold, split in enumerate(splits)]
     with threadpool_limits(1):
         return join_folds(list(runtime.ahead(run, jobs, min(runtime.cores(), 8))))
 

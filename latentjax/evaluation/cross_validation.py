@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentjax.data.splits import Split, hold_out, stratified_folds
-from latentjax.diagnosis.fingerprints import check_distinct_scans, name_some
+from latentjax.diagnosis.fingerprints import check_distinct_subjects, name_some
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import Diagnoses, diagnose
 from latentjax.diagnosis.study import Study, check_training_set
@@ -29,7 +29,7 @@ class Fold(NamedTuple):
 
 def make_splits(study: Study, folding: Folding) -> Repeats:
     """The folds depend on the seed, the subjects and their labels, so runs on other inputs can be paired."""
-    check_distinct_scans(study.cohort, study.examples)
+    check_distinct_subjects(study.cohort, study.examples)
     if folding.by_site:
         return [_site_splits(study)] * folding.repeats
     return [

@@ -17,16 +17,12 @@ INNER_FOLDS = 3
 PENALTIES = np.logspace(-4, 3, 8)
 
 
-def logistic_regression(
-    features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]
-) -> np.ndarray:
+def logistic_regression(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
     """On z-scores, with scikit-learn's default ridge penalty. Nothing in it is random."""
     return _ridge(1.0, _narrowed(_standardised(features, labels, split.train), split.train), labels, split)
 
 
-def tuned_logistic_regression(
-    features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]
-) -> np.ndarray:
+def tuned_logistic_regression(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
     """An inner loop over subjects chooses the penalty by log loss. The default can still do better."""
     x = _narrowed(_standardised(features, labels, split.train), split.train)
     folds = min(INNER_FOLDS, labels.subject_counts(split.train).min())

@@ -37,9 +37,7 @@ class Scorer:
 
     def __post_init__(self) -> None:
         if self.prevalence is not None and self.positive is None:
-            raise InputError(
-                f"--prevalence is that of one class. Name it with --positive: {', '.join(self.classes)}."
-            )
+            raise InputError(f"--prevalence is that of one class. Name it with --positive: {', '.join(self.classes)}.")
 
     def figures(self, table: pd.DataFrame) -> Figures:
         """Each metric over all subjects and repeats, with its interval."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from latentjax.errors import InputError
-from latentjax.reading import option
+from latentjax.options import option
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,7 @@ class Scoring:
 
     def __post_init__(self) -> None:
         if self.prevalence is not None and not 0 < self.prevalence < 1:
-            raise InputError(
-                f"--prevalence must be between 0 and 1, such as 0.02 for 2%, but is {self.prevalence}."
-            )
+            raise InputError(f"--prevalence must be between 0 and 1, such as 0.02 for 2%, but is {self.prevalence}.")
         _check_range("permutations", self.permutations, 0, 10_000)
 
 

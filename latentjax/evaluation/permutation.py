@@ -31,14 +31,10 @@ def permute_and_refit(
     return _test(scorer, table[table["repeat"] == 1], shuffled_table, permutations, study.settings.seed)
 
 
-def permute(
-    scorer: Scorer, labels: Labels, table: pd.DataFrame, permutations: int, seed: int
-) -> dict[str, Any]:
+def permute(scorer: Scorer, labels: Labels, table: pd.DataFrame, permutations: int, seed: int) -> dict[str, Any]:
     """For a fixed model, whose predictions stay as they are."""
     sites = np.zeros(len(labels.codes))
-    return _test(
-        scorer, table, lambda rng: _relabelled(table, shuffle_labels(labels, rng, sites)), permutations, seed
-    )
+    return _test(scorer, table, lambda rng: _relabelled(table, shuffle_labels(labels, rng, sites)), permutations, seed)
 
 
 def shuffle_labels(labels: Labels, rng: np.random.Generator, sites: np.ndarray) -> Labels:
@@ -69,9 +65,7 @@ def _test(
 ) -> dict[str, Any]:
     def auc(of: pd.DataFrame) -> float:
         if (figure := scorer.figures(of)["auc"]) is None:
-            raise InputError(
-                "--permutations tests the AUC, which needs subjects of every class. Leave it out."
-            )
+            raise InputError("--permutations tests the AUC, which needs subjects of every class. Leave it out.")
         return figure["value"]
 
     observed, rng, null = auc(table), np.random.default_rng(seed), np.empty(permutations)

@@ -66,8 +66,7 @@ def _counts(scorer: Scorer, cohort: Cohort, table: pd.DataFrame) -> dict[str, An
     cases = [cohort.cases[at] for at in table.index.unique()]
     scored, read = set(table["subject"]), set(cohort.subjects)
     people = pd.DataFrame(
-        [(case.subject, case.label, case.age, case.sex) for case in cases],
-        columns=["subject", "label", "age", "sex"],
+        [(case.subject, case.label, case.age, case.sex) for case in cases], columns=["subject", "label", "age", "sex"]
     ).astype({"age": float})
     by_class = {}
     for name in scorer.classes:
@@ -137,9 +136,7 @@ def _referral(scorer: Scorer, table: pd.DataFrame) -> dict[str, Any]:
         "accuracy_of_referred": scorer.interval(answers.mean(right, referred)),
         "errors_referred": scorer.interval(answers.mean(referred, ~right)),
         "wrong_and_not_referred": scorer.interval(answers.mean(~right & ~referred)),
-        "reasons": {
-            reason: float(np.average(applies, weights=weights.ravel())) for reason, applies in reasons.items()
-        },
+        "reasons": {reason: float(np.average(applies, weights=weights.ravel())) for reason, applies in reasons.items()},
         "curve": curve[::-1],
     }
 

@@ -130,11 +130,8 @@ def as_text(metrics: Mapping[str, Any]) -> str:
             lines.append(f"{text} for {metrics['positive']}: {show(metrics['network'][name])}")
     referral = metrics["referral"]
     lines.append(
-        f"Referred: {referral['referred']['value']:.0%}. "
-        f"Accuracy of the rest: {show(referral['accuracy_of_rest'])}"
+        f"Referred: {referral['referred']['value']:.0%}. Accuracy of the rest: {show(referral['accuracy_of_rest'])}"
     )
     if test := metrics["permutation_test"]:
-        lines.append(
-            f"Permutation test of the AUC: p = {test['p_value']:.3g} ({test['permutations']} shuffles)"
-        )
+        lines.append(f"Permutation test of the AUC: p = {test['p_value']:.3g} ({test['permutations']} shuffles)")
     return "\n".join([*lines, *(f"Note: {text}" for text in metrics["cautions"])])

@@ -44,8 +44,7 @@ class Heir(nn.Module):
         trust, offset = (self.variables["constants"][name] for name in ("trust", "offset"))
         own, teacher = self.own(inputs), self.teacher(inputs)
         return Output(
-            trust[0] * own.logits + trust[1] * (teacher.logits - offset),
-            jnp.hstack([own.latent, teacher.latent]),
+            trust[0] * own.logits + trust[1] * (teacher.logits - offset), jnp.hstack([own.latent, teacher.latent])
         )
 
 

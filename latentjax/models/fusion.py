@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from latentjax.models.autoencoders import Ensemble
@@ -20,8 +21,8 @@ class Fusion(nn.Module):
     scores: Ensemble
 
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
-        trust = self.get_variable("constants", "trust")
-        scale = self.get_variable("constants", "latent_scale")
+        trust: jax.Array = self.get_variable("constants", "trust")
+        scale: jax.Array = self.get_variable("constants", "latent_scale")
         scans, scores = self.scans(inputs), self.scores(inputs)
         return Output(
             trust[0] * scans.logits + trust[1] * scores.logits,

@@ -137,7 +137,5 @@ def _by_layer(calls: dict, groups: int) -> tuple[ByLayer, ByLayer]:
         return jnp.concatenate([one.reshape(len(one), groups, -1, one.shape[-1]) for one in arrays], axis=2)
 
     ones = ((0, 0),) * 3 + ((0, 1),)
-    inputs = {
-        layer: jnp.pad(join([x for x, _ in each]), ones, constant_values=1) for layer, each in calls.items()
-    }
+    inputs = {layer: jnp.pad(join([x for x, _ in each]), ones, constant_values=1) for layer, each in calls.items()}
     return inputs, {layer: join([y for _, y in each]) for layer, each in calls.items()}

@@ -33,9 +33,7 @@ class Conv(nn.Module):
         if self.has_variable("winograd", "kernel"):
             return winograd.convolve(x, self.get_variable("winograd", "kernel")) + bias
         # XLA's CPU convolutions have no bfloat16 kernels, but its matrix products do.
-        if self.size == 1 or (
-            self.size == 3 and self.dtype != jnp.float32 and jax.default_backend() == "cpu"
-        ):
+        if self.size == 1 or (self.size == 3 and self.dtype != jnp.float32 and jax.default_backend() == "cpu"):
             x = _patches(x, self.size, self.stride)
             rows, columns = x.reshape(-1, x.shape[-1]), kernel.reshape(-1, self.features)
             y = jnp.dot(rows, columns, precision=precision, preferred_element_type=jnp.float32)
@@ -52,8 +50,7 @@ def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
     (_, height, width, _), edge = x.shape, (size // 2, size // 2)
     x = jnp.pad(x, ((0, 0), edge, edge, (0, 0)))
     return jnp.concatenate(
-        [x[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)],
-        axis=-1,
+        [x[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)], axis=-1
     )
 
 
@@ -97,9 +94,7 @@ class ResNet50(nn.Module):
             return {"params": jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, params)}
         # A stage's first block has stride 2, and the last stage's images are too small to gain.
         blocks = [
-            name
-            for name in params
-            if name[:6] == "stage1" or (name[:6] in ("stage2", "stage3") and name[-1] != "0")
+            name for name in params if name[:6] == "stage1" or (name[:6] in ("stage2", "stage3") and name[-1] != "0")
         ]
         transformed = {
             name: {"spatial": {"kernel": winograd.transform_kernel(params[name]["spatial"]["kernel"])}}

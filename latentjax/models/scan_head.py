@@ -33,8 +33,8 @@ class ScanHead(nn.Module):
     """Dense layers, then GRU layers if there are any.
 
     The first layer is a sum of one product for each modality, and the modalities' batch axes broadcast. A grid
-    of `a` triplets by `b` DaT images therefore costs `a + b` products, not `a * b`. The constant `weights` says how much
-    each modality counts. `seeds`, for dropout, are given only in training.
+    of `a` triplets by `b` DaT images therefore costs `a + b` products, not `a * b`. The constant `weights` says how
+    much each modality counts. `seeds`, for dropout, are given only in training.
     """
 
     modalities: tuple[str, ...]
@@ -46,9 +46,7 @@ class ScanHead(nn.Module):
     @nn.compact
     def __call__(self, inputs: Mapping[str, Input], seeds: Mapping[str, jax.Array] | None = None) -> Output:
         weights = self.variable("constants", "weights", jnp.ones, len(self.modalities)).value
-        shares = [
-            weight * inputs[name].present for weight, name in zip(weights, self.modalities, strict=True)
-        ]
+        shares = [weight * inputs[name].present for weight, name in zip(weights, self.modalities, strict=True)]
         x = jnp.zeros(())
         for position, modality in enumerate(self.modalities):
             values = inputs[modality].values

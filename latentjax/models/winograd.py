@@ -20,9 +20,7 @@ _DATA = np.array(
     np.float32,
 )
 _KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_RESULT = np.array(
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], np.float32
-)
+_RESULT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], np.float32)
 
 
 def transform_kernel(kernel: np.ndarray) -> np.ndarray:
@@ -36,9 +34,7 @@ def convolve(x: jax.Array, transformed: jax.Array) -> jax.Array:
     batch, height, width, channels = x.shape
     down, across = -(-height // 4), -(-width // 4)
     x = jnp.pad(x, ((0, 0), (1, 4 * down + 1 - height), (1, 4 * across + 1 - width), (0, 0)))
-    tiles = jnp.stack(
-        [x[:, i : i + 4 * down - 3 : 4, j : j + 4 * across - 3 : 4] for i in range(6) for j in range(6)]
-    )
+    tiles = jnp.stack([x[:, i : i + 4 * down - 3 : 4, j : j + 4 * across - 3 : 4] for i in range(6) for j in range(6)])
     products = (np.kron(_DATA, _DATA) @ tiles.reshape(36, -1)).reshape(36, -1, channels) @ transformed
     y = (np.kron(_RESULT, _RESULT) @ products.reshape(36, -1)).reshape(4, 4, batch, down, across, -1)
     return y.transpose(2, 3, 0, 4, 1, 5).reshape(batch, 4 * down, 4 * across, -1)[:, :height, :width]

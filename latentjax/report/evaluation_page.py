@@ -74,11 +74,7 @@ def _settings(model: Model) -> dict[str, Any]:
         settings["weights"] = "supplied by the user"  # It may be a path.
     names, encoder = list(settings), model.encoder
     scans, scores = names.index("weights"), names.index("layers")
-    used = (
-        names[:scans]
-        + names[scans:scores] * bool(encoder.modalities)
-        + names[scores:] * bool(encoder.columns)
-    )
+    used = names[:scans] + names[scans:scores] * bool(encoder.modalities) + names[scores:] * bool(encoder.columns)
     return {name: settings[name] for name in used}
 
 

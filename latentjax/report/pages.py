@@ -24,9 +24,7 @@ def write_prototypes_page(model: Model, path: Path) -> None:
     render("prototypes.html", path, synthetic=model.synthetic, **card_values(model, model.positive))
 
 
-def write_subjects_page(
-    model: Model, cohort: Cohort, examples: Examples, diagnoses: Diagnoses, path: Path
-) -> None:
+def write_subjects_page(model: Model, cohort: Cohort, examples: Examples, diagnoses: Diagnoses, path: Path) -> None:
     """Each case of `cohort` beside the exemplar of its prototype, with the referred ones first."""
 
     def pictures(row: int) -> dict[str, list[str]]:
@@ -60,8 +58,7 @@ def card_values(model: Model, positive: str | None) -> dict[str, Any]:
         "colours": class_colours(model.classes, positive),
         "shown_scores": _telling_scores(cards, SCORES_ON_CARD),
         "exemplars": [
-            {name: scan_pictures(model, name, each[at]) for name, each in images.items()}
-            for at in range(len(cards))
+            {name: scan_pictures(model, name, each[at]) for name, each in images.items()} for at in range(len(cards))
         ],
     }
 
@@ -95,12 +92,7 @@ def _score_comparisons(model: Model, examples: Examples, diagnoses: Diagnoses) -
         shown = dict.fromkeys([*usual, *[outside.argmax()] * int(outside.max() > 0)])
         comparisons.append(
             [
-                {
-                    "name": names[at],
-                    "values": values[:, at],
-                    "places": places[:, at],
-                    "outside": outside[at] > 0,
-                }
+                {"name": names[at], "values": values[:, at], "places": places[:, at], "outside": outside[at] > 0}
                 for at in shown
             ]
         )

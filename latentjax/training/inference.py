@@ -20,9 +20,7 @@ def run_network(network: Network, examples: Examples, rows: np.ndarray, method: 
     """What the network's `method` gives for the examples `rows`, as NumPy arrays. By default an `Output`."""
     variables = jax.device_put(network.variables)
     padded = np.pad(rows, (0, -len(rows) % BATCH), mode="edge").reshape(-1, BATCH)
-    results = [
-        jax.device_get(_apply(network.module, method, variables, examples.inputs(batch))) for batch in padded
-    ]
+    results = [jax.device_get(_apply(network.module, method, variables, examples.inputs(batch))) for batch in padded]
     return jax.tree.map(lambda *each: np.concatenate(each)[: len(rows)], *results)
 
 

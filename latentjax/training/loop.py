@@ -123,9 +123,7 @@ def train(
         while len(unread) > (0 if saving else 1):
             note(unread.pop(0))
         if saving:
-            kept = {"params": state.params} | (
-                {} if last else {"optimizer": jax.tree.leaves(state.optimizer)}
-            )
+            kept = {"params": state.params} | ({} if last else {"optimizer": jax.tree.leaves(state.optimizer)})
             kept = jax.device_get(kept)
             check_finite(kept, flag)
             track.save(step + stride, kept)

@@ -111,7 +111,4 @@ def least_squares(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str
     covariance = weighted @ centred
     ridge = (RIDGE * (np.trace(covariance) + 1e-3)) * np.eye(len(covariance))
     kernel = np.linalg.solve(covariance + ridge, weighted @ y)
-    return {
-        "kernel": kernel.astype(np.float32),
-        "bias": (weights @ y - weights @ x @ kernel).astype(np.float32),
-    }
+    return {"kernel": kernel.astype(np.float32), "bias": (weights @ y - weights @ x @ kernel).astype(np.float32)}

@@ -63,16 +63,12 @@ def train_ensembles(
     seeds: Sequence[tuple[int, ...]],
 ) -> list[Network]:
     """For each set of cases, an ensemble of the whole grid with equal weights. With no classes, only pretrains."""
-    groups = [
-        (tuple(map(int, widths.split("-"))), bins) for widths in settings.layers for bins in settings.bins
-    ]
+    groups = [(tuple(map(int, widths.split("-"))), bins) for widths in settings.layers for bins in settings.bins]
     points = np.array(list(itertools.product(settings.sparsity, settings.noise, settings.decay)), np.float32)
     classes = len(labels.classes)
     module = Ensemble(tuple(widths for widths, _ in groups), len(points), max(classes, 1))
     weights = np.full(len(groups) * len(points), 1 / (len(groups) * len(points)), np.float32)
-    networks = [
-        Network(module, {}, {"weights": weights, "best": np.array(0, np.int32)}) for _ in training_sets
-    ]
+    networks = [Network(module, {}, {"weights": weights, "best": np.array(0, np.int32)}) for _ in training_sets]
     grid, width = GridPoint(*points.T), examples.banks[SCORES].shape[1]
     devices = jax.local_device_count()
 
@@ -82,18 +78,14 @@ def train_ensembles(
         steps = settings.sae_steps if classes else 0
         recipe = Recipe(widths, module.classes, settings.sae_learning_rate, settings.pretrain_steps, steps)
         jobs = [
-            _job(
-                examples, labels, training_sets[at], settings, groups[group], len(points), (*seeds[at], group)
-            )
+            _job(examples, labels, training_sets[at], settings, groups[group], len(points), (*seeds[at], group))
             for at in sets
             if at < len(networks)
         ]
         # The last call repeats a job, to keep the compiled shape.
         padded = jobs + jobs[-1:] * (len(sets) - len(jobs))
         per_device = len(sets) // devices
-        stacked = jax.tree.map(
-            lambda *each: np.stack(each).reshape(devices, per_device, *each[0].shape), *padded
-        )
+        stacked = jax.tree.map(lambda *each: np.stack(each).reshape(devices, per_device, *each[0].shape), *padded)
         params, losses = jax.device_get(_compiled(recipe)(stacked, grid))
         check_finite(losses, "--sae_learning_rate")
         for place, job in enumerate(jobs):
@@ -149,9 +141,7 @@ def _job(
     scores = examples.banks[SCORES][np.resize(used, max(256, 1 << (most - 1).bit_length()))]
 
     def seeded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.searchsorted(used, rows).astype(np.int32), rng.integers(
-            2**32, size=rows.shape, dtype=np.uint32
-        )
+        return np.searchsorted(used, rows).astype(np.int32), rng.integers(2**32, size=rows.shape, dtype=np.uint32)
 
     return Job(
         scores,
@@ -187,9 +177,7 @@ def _compiled(recipe: Recipe) -> Callable[..., tuple[Any, jax.Array]]:
     return jax.pmap(sets, runtime.DEVICE_AXIS, in_axes=(0, None), devices=jax.local_devices())
 
 
-def train_stack(
-    recipe: Recipe, encoded: jax.Array, job: Job, point: GridPoint, member: Any
-) -> tuple[Any, jax.Array]:
+def train_stack(recipe: Recipe, encoded: jax.Array, job: Job, point: GridPoint, member: Any) -> tuple[Any, jax.Array]:
     """Greedy pretraining of each autoencoder, then fine-tuning of the stack. Gives the weights and last loss."""
     stack = Stack(recipe.widths, recipe.classes)
     seed, params, decoders = member

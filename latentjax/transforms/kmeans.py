@@ -24,9 +24,7 @@ class KMeansResult(NamedTuple):
     inertia: Array
 
 
-def kmeans(
-    key: Array, x: ArrayLike, k: int, restarts: int = 10, weights: ArrayLike | None = None
-) -> KMeansResult:
+def kmeans(key: Array, x: ArrayLike, k: int, restarts: int = 10, weights: ArrayLike | None = None) -> KMeansResult:
     """Cluster the rows of `x` (n, d) by k-means++ and Lloyd's iteration, keeping the best of `restarts`.
 
     `weights` (n,) are non-negative. A row of weight zero gets a label and affects nothing else. With fewer
@@ -72,9 +70,7 @@ def _kmeans(key: Array, x: Array, weights: Array, k: int, restarts: int) -> KMea
     centroids = search(key, points, k, restarts) + mean
     labels, squares = _nearest(x, centroids)
     inertia = jnp.sum(jnp.where(weights > 0, weights * squares, 0))
-    return KMeansResult(
-        centroids, labels, jnp.where((weights.min() >= 0) & (weights.max() > 0), inertia, jnp.nan)
-    )
+    return KMeansResult(centroids, labels, jnp.where((weights.min() >= 0) & (weights.max() > 0), inertia, jnp.nan))
 
 
 @jax.jit
@@ -115,9 +111,7 @@ def _real(name: str, value: ArrayLike) -> Array | np.ndarray:
 def _matrix(name: str, value: ArrayLike) -> Array | np.ndarray:
     array = _real(name, value)
     if array.ndim != 2 or 0 in array.shape:
-        raise InputError(
-            f"{name} must be a matrix with at least one row and column, but has shape {array.shape}."
-        )
+        raise InputError(f"{name} must be a matrix with at least one row and column, but has shape {array.shape}.")
     return array
 
 
@@ -128,9 +122,7 @@ def _weights(value: ArrayLike | None, n: int) -> Array | np.ndarray:
     if not isinstance(weights, Tracer):
         low, high = np.asarray(weights).min(), np.asarray(weights).max()
         if not (low >= 0 and 0 < high < np.inf):
-            raise InputError(
-                f"weights must be finite, non-negative and not all zero, but span {low} to {high}."
-            )
+            raise InputError(f"weights must be finite, non-negative and not all zero, but span {low} to {high}.")
     return weights
 
 

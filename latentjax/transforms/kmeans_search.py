@@ -44,9 +44,7 @@ def search(key: Array, points: Points, k: int, restarts: int) -> Array:
     if k > 1:
         best = _improve(sample, best, swapping.reshape(-1, 2 * k + 2), tolerance)
     if n > size:
-        best = jnp.where(
-            jnp.sum(points.weights > 0) > size, lloyd(points, best, _FINAL_TOLERANCE).centroids, best
-        )
+        best = jnp.where(jnp.sum(points.weights > 0) > size, lloyd(points, best, _FINAL_TOLERANCE).centroids, best)
     return best[0]
 
 
@@ -80,9 +78,7 @@ def _swap(points: Points, fit: Fit, noise: Array, to_outlier: Array) -> Array:
     norms = jnp.sum(centroids**2, axis=1)
     gaps = jnp.maximum(norms[:, None] + norms - 2 * matmul(centroids, centroids.T), 0)
     # Ward's cost of merging each cluster into another.
-    merging = jnp.where(jnp.eye(k, dtype=bool), jnp.inf, gaps / (1 / masses[:, None] + 1 / masses)).min(
-        axis=1
-    )
+    merging = jnp.where(jnp.eye(k, dtype=bool), jnp.inf, gaps / (1 / masses[:, None] + 1 / masses)).min(axis=1)
     source = first_best(merging * (0.3 + noise[:k]))
     worth = jax.ops.segment_sum(costs, labels, k) * (1 + noise[k:-2])
     target = jnp.argmax(jnp.where(jnp.arange(k) == source, -1, worth))

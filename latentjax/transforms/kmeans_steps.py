@@ -164,9 +164,7 @@ def assign(points: Points, centroids: Array, exact: Array | bool) -> _Assignment
         )
 
     costs = jnp.zeros((restarts, n), flat.dtype)
-    zeros = _Assignment(
-        jnp.zeros_like(centroids), jnp.zeros_like(centroids[..., 0]), costs.astype(int), costs
-    )
+    zeros = _Assignment(jnp.zeros_like(centroids), jnp.zeros_like(centroids[..., 0]), costs.astype(int), costs)
     return add_block(0, zeros) if n == rows else lax.fori_loop(0, -(-n // rows), add_block, zeros)
 
 
@@ -192,6 +190,4 @@ def lloyd(points: Points, centroids: Array, tolerance: Array | float) -> Fit:
         return _LloydState(Fit(means, inertia, masses, labels, costs), exact, state.iterations + 1, unsettled)
 
     start = _LloydState(unfitted(points, centroids))
-    return lax.while_loop(
-        lambda state: state.unsettled & (state.iterations < _MAX_ITERATIONS), step, start
-    ).fit
+    return lax.while_loop(lambda state: state.unsettled & (state.iterations < _MAX_ITERATIONS), step, start).fit

@@ -84,10 +84,7 @@ class _Search(NamedTuple):
 
 
 def linearise(
-    constraints: Constraints,
-    params: optax.Params,
-    gram_fn: Constraints | None = None,
-    same_units: bool = False,
+    constraints: Constraints, params: optax.Params, gram_fn: Constraints | None = None, same_units: bool = False
 ) -> Tangent:
     """Linearise a vector of constraints at `params`. The options are those of `project_gradients`."""
     values, push = jax.linearize(constraints, params)
@@ -196,9 +193,7 @@ def project_gradients(
             search = _correct(constraints, params, fresh, search, _MOST_DAMPING)
             # Feasibility comes first: if holding inequalities stands in its way, let them go and try on.
             stuck = jnp.any(search.held != equal) & (~search.improved | (2 * count >= max_corrections))
-            search = search._replace(
-                held=jnp.where(stuck, equal, search.held), improved=search.improved | stuck
-            )
+            search = search._replace(held=jnp.where(stuck, equal, search.held), improved=search.improved | stuck)
             return search, _rounding(fresh, point), count + 1
 
         if value_fn := extra_args.get("value_fn"):
@@ -214,9 +209,7 @@ def project_gradients(
         step, inner_state = inner.update(gradient, state.inner, params, **extra_args)
         found = restore(step)
         violation = _violations(found.values, equal).max()
-        return found.step, ProjectionState(
-            inner_state, multipliers, found.active & ~equal, violation, found.damping
-        )
+        return found.step, ProjectionState(inner_state, multipliers, found.active & ~equal, violation, found.damping)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -239,9 +232,7 @@ def _correct(
         values = constraints(optax.apply_updates(params, step))
         # What the linear model expects to remain is what the damping left undone.
         expected = last.damping * jnp.linalg.norm(multipliers * tangent.norms)
-        improved = (
-            distance(values) < (distance(search.values) + jnp.minimum(expected, distance(search.values))) / 2
-        )
+        improved = distance(values) < (distance(search.values) + jnp.minimum(expected, distance(search.values))) / 2
         damping = last.damping * jnp.where(improved, 0.1, 10)
         return _Search(step, values, held, search.active | (multipliers > 0), damping, improved)
 

@@ -43,9 +43,7 @@ def bids_entries(root: Path, reading: Reading, optional: bool) -> tuple[list[Ent
     if subjects != [root]:
         folders, files = children(root)
         left_out += [LeftOut(str(other), "not a BIDS subject") for other in folders if other not in subjects]
-        left_out += loose(
-            root, [file for file in files if file.suffix not in (".json", ".tsv")], "not a scan"
-        )
+        left_out += loose(root, [file for file in files if file.suffix not in (".json", ".tsv")], "not a scan")
     table = root / "participants.tsv"
     people, filled = _facts(table, "participant_id", "sub-", reading, optional)
     entries = []
@@ -56,9 +54,7 @@ def bids_entries(root: Path, reading: Reading, optional: bool) -> tuple[list[Ent
         sessions = _named(folder, "ses-")
         if sessions:
             left_out += [
-                LeftOut(str(other), "outside every session")
-                for other in children(folder)[0]
-                if other not in sessions
+                LeftOut(str(other), "outside every session") for other in children(folder)[0] if other not in sessions
             ]
         for session in sessions or [folder]:
             visit = session.name if sessions else None
@@ -87,8 +83,7 @@ def _subjects(folder: Path) -> list[Path]:
 
 def _is_subject(folder: Path) -> bool:
     return any(
-        inner.name in DEFAULT_TYPES + OTHER_TYPES and any(map(_is_volume, files))
-        for inner, files in walk(folder)
+        inner.name in DEFAULT_TYPES + OTHER_TYPES and any(map(_is_volume, files)) for inner, files in walk(folder)
     )
 
 
@@ -131,9 +126,7 @@ def _facts(path: Path, key: str, prefix: str, reading: Reading, optional: bool) 
         if role == "label" and len(found) > 1:
             if optional:
                 continue
-            raise InputError(
-                f"{path} has the columns {' and '.join(found)}. Name the diagnosis with --label."
-            )
+            raise InputError(f"{path} has the columns {' and '.join(found)}. Name the diagnosis with --label.")
         if found:
             chosen[role] = found[0]
     facts: Facts = {}

@@ -23,9 +23,7 @@ def write_contact_sheet(cohort: Cohort, reading: Reading, folder: Path) -> list[
     pages = []
     for position, modality in enumerate(cohort.modalities, 1):
         triplets = modality_name(modality) in map(modality_name, reading.triplets)
-        title = f"{modality}: " + (
-            "three neighbouring slices make one input" if triplets else "one input each"
-        )
+        title = f"{modality}: " + ("three neighbouring slices make one input" if triplets else "one input each")
         title += ". SYNTHETIC DATA" * cohort.synthetic
         stem = modality if modality.isidentifier() else f"modality-{position}"
         tiles, number = _tiles(cohort, modality), 0

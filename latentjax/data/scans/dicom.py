@@ -43,9 +43,7 @@ def dicom_stacks(files: list[Path], wants_ct: bool) -> Iterator[Stack | LeftOut]
             not_images.append(path)
         for acquisition, frame in described:
             groups = acquisitions[acquisition]
-            group = next(
-                (group for group in groups if acquisition.unusable or _parallel(group[0], frame)), None
-            )
+            group = next((group for group in groups if acquisition.unusable or _parallel(group[0], frame)), None)
             if group is None:
                 groups.append([frame])
             else:
@@ -95,9 +93,7 @@ def _as_numbered(acquisition: Acquisition, frames: list[Frame]) -> Iterator[Stac
             start = end
 
 
-def _by_position(
-    acquisition: Acquisition, frames: list[Frame], cosines: np.ndarray
-) -> Iterator[Stack | LeftOut]:
+def _by_position(acquisition: Acquisition, frames: list[Frame], cosines: np.ndarray) -> Iterator[Stack | LeftOut]:
     normal = np.cross(*cosines)
     positions = np.array([frame.position for frame in frames])
     heights = positions @ normal

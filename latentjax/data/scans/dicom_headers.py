@@ -67,9 +67,7 @@ def read_frames(path: Path, wants_ct: bool) -> list[tuple[Acquisition, Frame]]:
         unusable = _unusable(header, wants_ct)
         syntax = header.file_meta.TransferSyntaxUID
         if not unusable and syntax not in PLUGINS:
-            raise InputError(
-                f"{path} is stored as {syntax.name}, which is not supported. Export it uncompressed."
-            )
+            raise InputError(f"{path} is stored as {syntax.name}, which is not supported. Export it uncompressed.")
         return [_frame(path, header, index, count, unusable) for index in range(count)]
 
 
@@ -101,16 +99,12 @@ def _frame(
         return next((found for holder in holders if (found := holder.get(keyword)) not in (None, "")), None)
 
     pixel = value("PixelMeasuresSequence", "PixelSpacing")
-    step = value("PixelMeasuresSequence", "SpacingBetweenSlices") or value(
-        "PixelMeasuresSequence", "SliceThickness"
-    )
+    step = value("PixelMeasuresSequence", "SpacingBetweenSlices") or value("PixelMeasuresSequence", "SliceThickness")
     cosines = value("PlaneOrientationSequence", "ImageOrientationPatient")
     position = value("PlanePositionSequence", "ImagePositionPatient")
     reconstructed = any(kind.startswith("RECON") for kind in _image_type(header))
     if not own and (count > 1 or reconstructed):
-        if header.get("Modality") == "NM" and {"STATIC", "DYNAMIC", "WHOLE BODY", "GATED"} & {
-            *_image_type(header)
-        }:
+        if header.get("Modality") == "NM" and {"STATIC", "DYNAMIC", "WHOLE BODY", "GATED"} & {*_image_type(header)}:
             step = None
         cosines, position = _stacked(header, index, step)
     placed = cosines is not None and position is not None and np.any(cosines)

@@ -32,9 +32,7 @@ def read_folder(root: Path, reading: Reading, *, optional_inputs: bool = False) 
     _check_distinct(entries)
     present = {modality for entry in entries for modality in entry.sources.values()}
     wanted = _wanted(root, present, reading, optional_inputs)
-    left_out += [
-        LeftOut(name, "modality left out by --inputs or --ignore") for name in sorted(present - wanted)
-    ]
+    left_out += [LeftOut(name, "modality left out by --inputs or --ignore") for name in sorted(present - wanted)]
 
     listed = []
     for entry in entries:
@@ -94,9 +92,7 @@ def _check_choices(
     root: Path, cases: tuple[Case, ...], wanted: set[str], reading: Reading, left_out: list[LeftOut]
 ) -> None:
     """What the user asked for by name must have been found."""
-    used = {
-        (name, one.name.lower()) for case in cases for name, series in case.scans.items() for one in series
-    }
+    used = {(name, one.name.lower()) for case in cases for name, series in case.scans.items() for one in series}
     modalities = {modality for modality, _ in used}
     if reading.inputs and (empty := wanted - modalities):
         raise InputError(
@@ -125,6 +121,4 @@ def _without_scans(entries: list[Entry]) -> list[LeftOut]:
 def _summary(left_out: list[LeftOut]) -> str:
     examples = {item.why: item.what for item in reversed(left_out)}
     counts = Counter(item.why for item in left_out)
-    return "".join(
-        f"Left out {count}, such as {examples[why]}: {why}. " for why, count in counts.most_common(4)
-    )
+    return "".join(f"Left out {count}, such as {examples[why]}: {why}. " for why, count in counts.most_common(4))

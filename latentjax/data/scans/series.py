@@ -40,9 +40,7 @@ def read_series(path: Path, modality: str, reading: Reading) -> tuple[tuple[Seri
         if isinstance(outcome, Series):
             series.append(outcome)
         else:
-            left_out.append(
-                LeftOut(f"{found.path} ({found.name or 'unnamed'}, {found.shape[0]} slices)", outcome)
-            )
+            left_out.append(LeftOut(f"{found.path} ({found.name or 'unnamed'}, {found.shape[0]} slices)", outcome))
     return tuple(series), left_out
 
 

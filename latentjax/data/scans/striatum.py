@@ -68,10 +68,7 @@ def _core(head: np.ndarray, voxel: np.ndarray) -> np.ndarray:
     coarse = head[tuple(slice(None, None, step) for step in stride)]
     if coarse.all() or not coarse.any():
         return np.ones_like(head)
-    box = tuple(
-        slice(max(side.start - 1, 0), side.stop + 1)
-        for side in ndimage.find_objects(coarse.view(np.uint8))[0]
-    )
+    box = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in ndimage.find_objects(coarse.view(np.uint8))[0])
     depth = np.zeros(coarse.shape)
     solid = ndimage.binary_fill_holes(coarse[box], ndimage.generate_binary_structure(2, 1)[None])
     depth[box] = ndimage.distance_transform_edt(solid, voxel * stride)

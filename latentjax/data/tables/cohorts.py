@@ -8,12 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from latentjax.data.cohort import Case, Cohort, LeftOut, Series
-from latentjax.data.tables.features import (
-    categories,
-    choose_features,
-    refuse_repeated_people,
-    stored_features,
-)
+from latentjax.data.tables.features import categories, choose_features, refuse_repeated_people, stored_features
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.labels import fold_label, unify
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
@@ -25,9 +20,7 @@ DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",)}
 _NEVER_FEATURES = ("label", "subject", "visit", "site")
 
 
-def read_table(
-    source: Path | pd.DataFrame, reading: Reading, columns: Mapping[str, bool] | None = None
-) -> Cohort:
+def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[str, bool] | None = None) -> Cohort:
     """Reads a table with one or more rows for each person.
 
     Cases are sorted by subject and visit, and `Cohort.scores` follows them.

@@ -12,8 +12,7 @@ import pandas as pd
 MAX_CATEGORIES = 30
 
 _PERSON = (
-    "subject|subj|sub|participant|patient|pat|pt|person|record|study|case|individual|respondent|proband"
-    "|hospital|nhs"
+    "subject|subj|sub|participant|patient|pat|pt|person|record|study|case|individual|respondent|proband|hospital|nhs"
 )
 _NUMBER = "id|identifier|no|nr|num|number|code|key|name"
 _PERSON_COLUMN = re.compile(
@@ -110,9 +109,7 @@ def _words(name: str) -> list[str]:
 
 def _names_person(name: str, values: pd.Series) -> bool:
     key = "".join(_words(name))
-    return bool(
-        _PERSON_COLUMN.fullmatch(key) or (_BARE_PERSON_COLUMN.fullmatch(key) and values.nunique() > 2)
-    )
+    return bool(_PERSON_COLUMN.fullmatch(key) or (_BARE_PERSON_COLUMN.fullmatch(key) and values.nunique() > 2))
 
 
 def _is_text(values: pd.Series) -> bool:

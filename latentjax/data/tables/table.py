@@ -81,9 +81,7 @@ class Table:
             return found
         close = difflib.get_close_matches(fold_name(name), self._by_key, n=1)
         hint = f"Did you mean {self._by_key[close[0]][0]!r}? " if close else ""
-        raise InputError(
-            f"{self.name} has no column {name!r} {purpose}. {hint}Its columns are {listed(self.cells)}."
-        )
+        raise InputError(f"{self.name} has no column {name!r} {purpose}. {hint}Its columns are {listed(self.cells)}.")
 
     def role(self, flag: str, name: str | None, defaults: Iterable[str] = ()) -> str | None:
         """The column that a flag names or, without the flag, the first of `defaults` that is there."""

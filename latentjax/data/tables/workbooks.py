@@ -29,8 +29,7 @@ def read_workbook(path: Path, sheet: str | None, expected: Collection[str]) -> S
         raise
     except Exception as error:  # Damage surfaces as any error of zipfile, zlib, XML parsing or openpyxl.
         raise InputError(
-            f"{path} is damaged, has a password or is not an Excel workbook ({error}). "
-            "Save it again as .xlsx."
+            f"{path} is damaged, has a password or is not an Excel workbook ({error}). Save it again as .xlsx."
         ) from error
     header = find_header(path, page, expected)
     body, left_out = cut_table(page, header)
