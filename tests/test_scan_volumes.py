@@ -11,9 +11,11 @@ import pydicom
 import pytest
 from pydicom import encaps, uid
 
+import latentjax
 from latentjax.data.scans.series import read_series
 from latentjax.errors import InputError
 from latentjax.reading import Reading
+from latentjax.runtime import cache_folder
 
 PYDICOM_FILES = Path(pydicom.__file__).parent / "data/test_files"
 AXIAL = [1, 0, 0, 0, 1, 0]
@@ -272,3 +274,38 @@ def test_huge_volumes_are_refused_from_their_headers(tmp_path):
     for name in ("huge.dcm", "huge.nii"):
         with pytest.raises(InputError, match=f"{name}.*limits"):
             read_series(tmp_path / name, "mri", Reading())
+
+
+def test_a_dicom_cohort_goes_through_every_command_and_leaves_no_header_behind(scan_options, tmp_path):
+    def write_cohort(name, people, first):
+        for at in range(people):
+            place, rng = (
+                tmp_path / name / ("pd" if at % 2 else "control") / f"s{first + at}",
+                np.random.default_rng(first + at),
+            )
+            place.mkdir(parents=True)
+            volume = rng.integers(0, 511, (3, 12, 10)).astype(np.uint16)
+            write_series(place / "mri", volume, SeriesDescription="SECRET t1", PatientID="SECRET")
+            write_spect(place / "dat" / "spect.dcm", dat_phantom((1 if at % 2 else 4) + rng.random()), 4)
+        return tmp_path / name
+
+    old, new, out = write_cohort("old", 8, 0), write_cohort("new", 4, 100), tmp_path / "out"
+    options = {**scan_options, "dat_slab": 4.0}
+    model = latentjax.train(old, out / "model", **options)
+    results = (
+        latentjax.cross_validate(old, out / "cv", folds=2, repeats=1, **options),
+        latentjax.evaluate(model, new, out / "test"),
+    )
+    for result in results:
+        assert result.metrics["baselines"]["binding_ratio"]["figures"]["auc"]["value"] == 1
+
+    for name in ("dicom", "turned", "reversed"):
+        (tmp_path / "forms" / name / "mri").mkdir(parents=True)
+    write_series(tmp_path / "forms/dicom/mri")
+    for name, axes in (("turned", [[1, 1], [2, -1], [0, 1]]), ("reversed", [[0, 1], [1, 1], [2, -1]])):
+        nibabel.save(as_nifti(VOLUME).as_reoriented(np.array(axes)), tmp_path / "forms" / name / "mri/scan.nii")
+    table = latentjax.predict(model, tmp_path / "forms", out / "predictions.csv", page=out / "subjects.html")
+    assert (len(table), len(table.drop(columns="subject").drop_duplicates())) == (3, 1)
+
+    for file in (*out.rglob("*"), *(cache_folder() / "features").rglob("*")):
+        assert file.is_dir() or b"SECRET" not in file.read_bytes(), file

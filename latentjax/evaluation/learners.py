@@ -60,8 +60,9 @@ def random_forest(features: np.ndarray, labels: Labels, split: Split, seed: tupl
 
 
 def _ridge(penalty: float, x: np.ndarray, labels: Labels, split: Split) -> np.ndarray:
-    model = LogisticRegression(C=penalty, max_iter=2000)
-    model.fit(x[split.train], labels.codes[split.train], case_weights(labels.subjects[split.train]))
+    # Scaling the weights is the same as setting C, which scikit-learn 1.10 renames and 1.9 still needs.
+    model = LogisticRegression(max_iter=2000)
+    model.fit(x[split.train], labels.codes[split.train], penalty * case_weights(labels.subjects[split.train]))
     return model.predict_proba(x[split.test])
 
 
