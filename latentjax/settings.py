@@ -102,7 +102,6 @@ _PAPER: dict[str, Any] = {
     "stage": 4,
     "pooling": ("mean",),
     "steps": 130,
-    "pairs": (32, 8),
     "learning_rate": 1e-4,
     "weight_decay": 0.0,
     "dropout": 0.0,

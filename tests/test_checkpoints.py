@@ -190,11 +190,11 @@ def test_cross_validation_goes_on_where_it_stopped(make_scores, score_options, t
 def test_extraction_goes_on_where_it_stopped(scan_model, new_phantom, tmp_path, monkeypatch):
     monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path))
     monkeypatch.setattr(features.runtime, "ahead", lambda work, items, threads: map(work, items))
-    images = spy(monkeypatch, features.Extractor, "__call__", stop_at=8)
+    batches = spy(monkeypatch, features.Extractor, "__call__", stop_at=2)
     with pytest.raises(KeyboardInterrupt):
         latentjax.predict(scan_model, new_phantom)
     latentjax.predict(scan_model, new_phantom)
-    assert len(images) == 20 + 1
+    assert len(batches) == 6 + 1  # Three for each modality, and the one that was interrupted.
 
 
 def test_runs_can_share_the_feature_cache(tmp_path, monkeypatch):

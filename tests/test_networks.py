@@ -108,3 +108,9 @@ def test_bad_weights_are_refused_and_never_replaced(random_weights, tmp_path):
     save_file(narrow, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match="another network"):
         load_weights(str(tmp_path), 1)
+
+
+def test_an_images_features_do_not_depend_on_its_place_in_the_batch():
+    extractor = Extractor(Backbone.pretrained(DEFAULT_WEIGHTS, 3, ("mean", "max"), "float32"))
+    images = list(np.random.default_rng(0).integers(256, size=(4, 224, 224, 3), dtype=np.uint8))
+    np.testing.assert_array_equal(extractor(images), [extractor([image])[0] for image in images])

@@ -133,7 +133,7 @@ class StackedAutoencoderFeatures(_Autoencoders):
         *,
         layers: str = "64-16",
         bins: int = 1,
-        sparsity: float = 0.1,
+        sparsity: float = 0.01,
         noise: float = 0.1,
         decay: float = 0.1,
         pretrain_steps: int = 500,

@@ -23,7 +23,7 @@ from latentjax.outputs import writing
 
 # Raise this when the same pixels and weights come to give other features.
 FEATURE_VERSION = 1
-ACCELERATOR_BATCH = 64
+CPU_BATCH, ACCELERATOR_BATCH = 4, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,8 +143,7 @@ class Extractor:
 
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
-        # On a CPU one image's activations fit the cache, and a batch's do not.
-        self._per_device = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
+        self._per_device = CPU_BATCH if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
         self.batch = self._per_device * jax.local_device_count()
         # With two, one batch is copied while the other is computed. No device waits for another here.
         self.threads = max(2, runtime.concurrent_programs())
@@ -209,7 +208,8 @@ def _pretrained(source: str, stage: int) -> tuple[Any, str]:
 
 @functools.cache
 def _compiled(module: ResNet50) -> Callable[..., jax.Array]:
-    return jax.pmap(module.apply, runtime.DEVICE_AXIS, in_axes=(None, 0), devices=jax.local_devices())  # type: ignore[return-value]
+    apply = functools.partial(module.apply, one_by_one=jax.default_backend() == "cpu")
+    return jax.pmap(apply, runtime.DEVICE_AXIS, in_axes=(None, 0), devices=jax.local_devices())  # type: ignore[return-value]
 
 
 def _load(series: Series) -> tuple[np.ndarray, list[bytes]]:

@@ -103,13 +103,35 @@ class ResNet50(nn.Module):
         return {"params": params, "winograd": transformed}
 
     @nn.compact
-    def __call__(self, pixels: jax.Array) -> jax.Array:
-        x = (pixels.astype(jnp.float32) / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD
-        x = Conv(64, 7, 2, self.dtype, name="stem")(x)
-        x = _max_pool(x)
-        for stage, blocks in enumerate(BLOCKS[: self.stages]):
-            for block in range(blocks):
-                stride = 2 if stage > 0 and block == 0 else 1
-                x = Bottleneck(64 * 2**stage, stride, self.dtype, name=f"stage{stage + 1}_{block}")(x)
+    def __call__(self, pixels: jax.Array, one_by_one: bool = False) -> jax.Array:
+        """With `one_by_one`, images pass the first two stages singly, and the rest together.
+
+        That is fastest on a CPU: one image's early activations fit the cache, while the large kernels of the late
+        stages are packed anew for each product.
+        """
+        if one_by_one:
+            each = nn.scan(
+                lambda module, _, image: (None, module._early(image[None])[0]),
+                variable_broadcast=True,
+                split_rngs={},
+                check_constancy_invariants=False,
+            )
+            x = each(self, None, pixels)[1]
+        else:
+            x = self._early(pixels)
+        x = self._stages(x, range(2, self.stages))
         pools: dict[str, Any] = {"mean": jnp.mean, "max": jnp.max}
         return jnp.concatenate([pools[name](x, axis=(1, 2)) for name in self.pooling], axis=-1)
+
+    @nn.nowrap
+    def _early(self, pixels: jax.Array) -> jax.Array:
+        x = (pixels.astype(jnp.float32) / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD
+        return self._stages(_max_pool(Conv(64, 7, 2, self.dtype, name="stem")(x)), range(min(self.stages, 2)))
+
+    @nn.nowrap
+    def _stages(self, x: jax.Array, stages: range) -> jax.Array:
+        for stage in stages:
+            for block in range(BLOCKS[stage]):
+                stride = 2 if stage > 0 and block == 0 else 1
+                x = Bottleneck(64 * 2**stage, stride, self.dtype, name=f"stage{stage + 1}_{block}")(x)
+        return x

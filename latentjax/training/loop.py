@@ -55,7 +55,7 @@ def run_steps(
 
     def step(state: State, batch: Any) -> tuple[State, jax.Array]:
         loss, gradient = jax.value_and_grad(objective)(state.params, data, batch)
-        if axis is not None:
+        if axis is not None and jax.lax.axis_size(axis) > 1:
             loss, gradient = jax.lax.psum((loss, gradient), axis)
         change, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, change), optimizer_state), loss
