@@ -15,7 +15,7 @@ IMAGES = 32
 
 def run() -> list[Row]:
     pixels = np.random.default_rng(0).integers(256, size=(IMAGES, 224, 224, 3), dtype=np.uint8)
-    rows = []
+    rows, times = [], {}
     for precision, target in (("float32", 1.1), ("bfloat16", 1.0)):
         extractor = Extractor(Backbone.pretrained(DEFAULT_WEIGHTS, 4, ("mean",), precision))
         eager, compiled = (torch_peers.backbone(DEFAULT_WEIGHTS, precision == "bfloat16", on) for on in (False, True))
@@ -24,10 +24,13 @@ def run() -> list[Row]:
             functools.partial(_extract, extractor, pixels),
             *(functools.partial(_in_batches, *peer, pixels) for peer in peers.values()),
         )
+        times[precision] = ours, min(theirs)
         rates = ", ".join(f"{name} {IMAGES / time:.1f}" for name, time in zip(peers, theirs, strict=True))
         detail = f"{IMAGES / ours:.1f} images/s; PyTorch: {rates}"
         rows.append(Row(f"ResNet-50 features, {precision}", "PyTorch", min(theirs) / ours, target, detail))
-    return rows
+    # bfloat16 moves predictions by more than 0.01, so float32 is the fastest setting of ours that does not.
+    ratio = times["bfloat16"][1] / times["float32"][0]
+    return [*rows, Row("ResNet-50 features, float32", "PyTorch in bfloat16", ratio, 1.0)]
 
 
 def _extract(extractor: Extractor, pixels: np.ndarray) -> None:
