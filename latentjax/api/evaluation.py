@@ -97,7 +97,6 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. `options` are fields of
     `Folding`, `Scoring`, `Reading`, `Settings` and `Running`.
     """
-    check_free(out)
     folding_options, scoring_options, *others = split_options(options, Folding, Scoring, Reading, Settings)
     folding, scoring = Folding(**folding_options), Scoring(**scoring_options)
     if folding.by_site and "folds" in folding_options:

@@ -1,5 +1,6 @@
 """`train`, and saving a model."""
 
+from pathlib import Path
 from typing import Any
 
 from latentjax.api.inputs import open_study
@@ -28,5 +29,10 @@ def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
 def save_model(model: Model, out: PathLike) -> None:
     """Stores `model` in the new folder `out`, whole or not at all."""
     with staged(out) as folder:
-        write_model(model, folder)
-        write_prototypes_page(model, folder / "prototypes.html")
+        write_model_folder(model, folder)
+
+
+def write_model_folder(model: Model, folder: Path) -> None:
+    """The model and its page of prototype cards, in a staged `folder`."""
+    write_model(model, folder)
+    write_prototypes_page(model, folder / "prototypes.html")

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from latentjax.api.inputs import open_model, read_for_model
+from latentjax.api.training import write_model_folder
 from latentjax.data.sources import Data
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.requirements import Group
-from latentjax.diagnosis.storage import write_model
 from latentjax.diagnosis.update import Update, update_model
 from latentjax.options import split_options
 from latentjax.outputs import PathLike, check_free, staged, write_csv
 from latentjax.reading import Reading
-from latentjax.report.pages import write_prototypes_page
 from latentjax.update_settings import UpdateSettings, make_update_settings
 
 RECORD = "update.json"
@@ -48,8 +47,7 @@ def update(
     result = update_model(model, new, old, settings)
     if out is not None:
         with staged(out) as folder:
-            write_model(result.model, folder)
-            write_prototypes_page(result.model, folder / "prototypes.html")
+            write_model_folder(result.model, folder)
             (folder / RECORD).write_text(json.dumps(result.record, indent=1), encoding="utf-8")
     if changes is not None:
         with staged(changes) as file:

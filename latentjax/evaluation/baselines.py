@@ -71,13 +71,11 @@ def case_features(examples: Examples) -> dict[str, np.ndarray]:
 
 
 def _pooled(examples: Examples, name: str) -> np.ndarray:
-    bank = examples.banks[name]
-    pooled = []
-    for index in np.split(examples.index[name], np.flatnonzero(np.diff(examples.case)) + 1):
-        items = bank[np.unique(index[index >= 0])]
-        with np.errstate(invalid="ignore"):
-            pooled.append(np.nansum(items, axis=0) / (~np.isnan(items)).sum(axis=0, dtype=np.float32))
-    return np.stack(pooled)
+    has = examples.has(name)
+    pooled = np.full((len(has), examples.banks[name].shape[1]), np.nan, np.float32)
+    if has.any():
+        pooled[has] = examples.means(name, np.flatnonzero(has))
+    return pooled
 
 
 def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -> pd.DataFrame:
