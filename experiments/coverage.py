@@ -64,7 +64,7 @@ def simulate(
     for used in (len(shift), len(shift) // 2):
         slopes, biases = _discriminants(x[:, :used], y, fold[:, None] != np.arange(FOLDS)[:, None])
         odds = np.take_along_axis(slopes @ x[:, :used].T + biases[..., None], fold[:, None], axis=1)[:, 0]
-        answers = Answers(y.astype(int), subject, (odds > 0).astype(int), expit(odds[..., None] * [-1, 1]))
+        answers = Answers(y.astype(int), subject, (odds > 0).astype(int), expit(odds[..., None] * [-1, 1]), 0 * subject)
         estimates.append(estimate_all(answers, 2, 1))
         truths.append(_truth(slopes.reshape(-1, used), biases.ravel(), shift[:used], scenario.prevalence))
     figures = {name: one and interval(one, inflation) for name, one in estimates[0].items()}

@@ -10,10 +10,9 @@ from latentjax.api.evaluation import evaluate
 from latentjax.cli.flags import Command
 from latentjax.cli.printing import SYNTHETIC_NOTICE
 from latentjax.data.splits import hold_out
-from latentjax.diagnosis.fingerprints import check_distinct_subjects
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.errors import InputError
-from latentjax.evaluation.metrics import Scorer
+from latentjax.evaluation.metrics import Scorer, with_sites
 from latentjax.evaluation.wording import show
 from latentjax.options import option, required
 from latentjax.settings import DEFAULT_WEIGHTS
@@ -40,8 +39,8 @@ def run(checkpoint: str, data: str, test_data: str | None = None, weights: str =
     cases = hold_out(study.labels, study.cases, unseen).test
     if not len(cases):
         raise InputError("This network was trained on everyone in --data. Give others with --test_data.")
-    check_distinct_subjects(study.cohort, study.examples)
-    table = diagnose(fitted.model, study.cohort, fitted.trained.examples, cases).table
+    table = diagnose(fitted.model, study.cohort, fitted.trained.examples, cases, own_cohort=True).answers
+    table = with_sites(table.set_axis(cases), study.cohort)
     print(f"{len(set(subjects[cases]))} subjects outside the network's training set")
     for name, figure in Scorer(study.labels.classes, study.positive, refitted=False).figures(table).items():
         print(f"{name:<20}{show(figure)}")

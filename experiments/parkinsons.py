@@ -15,7 +15,6 @@ from latentjax.api.inputs import open_study
 from latentjax.api.training import save_model
 from latentjax.cli.flags import Command
 from latentjax.data.splits import Split, hold_out
-from latentjax.diagnosis.fingerprints import check_distinct_subjects
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.diagnosis.study import Study
@@ -46,7 +45,7 @@ def run(data: str, out: str, test_subjects: tuple[int, ...] = (2, 4), **options:
             study = open_study(data, {"preset": "paper", **options, "head": head})
             split = fixed_split(study, test_subjects)
             (fitted,) = fit(study, [split.train])
-            save_model(fitted.model, folder / head)
+            save_model(fitted.finished(study.cohort), folder / head)
             rows.append(_accuracy(study, fitted, split))
         tables = {"table_1": pd.DataFrame(rows), **_cluster_tables(study, fitted, split, folder)}
         for name, table in tables.items():
@@ -58,9 +57,10 @@ def run(data: str, out: str, test_subjects: tuple[int, ...] = (2, 4), **options:
 def fixed_split(study: Study, counts: tuple[int, ...]) -> Split:
     """Test subjects who have every modality. The paper does not name its six; `--seed` does not change ours."""
     labels, cohort = study.labels, study.cohort
-    if len(labels.classes) != 2 or len(counts) != 2:
-        raise InputError("This launch needs two classes, and two numbers in --test_subjects.")
-    check_distinct_subjects(cohort, study.examples)
+    if len(labels.classes) != 2 or len(counts) != 2 or study.positive is None:
+        raise InputError(
+            "This launch needs two classes, of which --positive names the disease, and two numbers in --test_subjects."
+        )
     complete = np.array([len(case.scans) == len(cohort.modalities) for case in cohort.cases])
     rng, tested = np.random.default_rng(2019), []
     for code, name in enumerate(labels.classes):

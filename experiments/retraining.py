@@ -171,12 +171,13 @@ def run(
         for split, (division, fitted) in enumerate(
             zip(divisions, fit(study, [one.old for one in divisions]), strict=True)
         ):
+            first = fitted.finished(study.cohort)
             for name in methods:
                 if name == "scratch":
                     model, refused = next(everyone).model, 0
                 else:
-                    model, refused = in_turn(METHODS[name], study, fitted.model, division, updates)
-                figures = measure(study, division, fitted.model, model)
+                    model, refused = in_turn(METHODS[name], study, first, division, updates)
+                figures = measure(study, division, first, model)
                 rows.append({"split": split, "method": name, **figures, "refused": refused})
                 if split == 0 and name != "scratch":
                     tables.append(clusters(study, division, model).assign(method=name))

@@ -11,12 +11,12 @@ import orbax.checkpoint as orbax
 
 def save_tree(folder: Path, tree: Any) -> None:
     """Writes dictionaries and lists of arrays, none of them empty, to the new `folder`."""
-    # Orbax's threads each log the traceback of an error, which it then raises as well.
-    logging.getLogger("absl").addFilter(_has_no_traceback)
+    # Orbax warns that there is no OCDBT to merge, and its threads each log an error that it then raises as well.
+    logging.getLogger("absl").addFilter(_is_news)
     try:
         _checkpointer().save(folder.absolute(), tree)
     finally:
-        logging.getLogger("absl").removeFilter(_has_no_traceback)
+        logging.getLogger("absl").removeFilter(_is_news)
 
 
 def load_tree(folder: Path) -> Any:
@@ -27,9 +27,10 @@ def _checkpointer() -> orbax.Checkpointer:
     """The `v1` functions would not do: they wait for every host, whatever their options say."""
     host = jax.process_index()
     alone = orbax.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    # With OCDBT, Orbax finds its own files by a pattern, and finds none under a folder such as `study [2026]`.
+    handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
     return orbax.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _has_no_traceback(record: logging.LogRecord) -> bool:
-    return not record.exc_info
+def _is_news(record: logging.LogRecord) -> bool:
+    return not record.exc_info and "Skipping merge of OCDBT" not in record.getMessage()

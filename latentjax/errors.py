@@ -1,5 +1,11 @@
 """The error that the command line reports as a message, with no traceback."""
 
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """Something the user can put right. The message names the file, the place and the remedy."""
+
+
+def name_some(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")

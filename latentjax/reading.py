@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from latentjax.options import option
 
+# The word that `--trust` takes for the subjects, as they may have no column.
+SUBJECTS = "subjects"
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -12,11 +15,14 @@ class Reading:
     label: str | None = option(None, "Column that holds the diagnosis.")
     subject: str | None = option(None, "Column that names the person. Without it, each row is a person.")
     visit: str | None = option(None, "Column that names the visit.")
-    site: str | None = option(None, "Column that names the site.")
+    site: str | None = option(None, "Column that names the site. Default: one called site or centre.")
     sex: str | None = option(None, "Column that holds sex. Default: one called sex or gender.")
     age: str | None = option(None, "Column that holds age. Default: one called age.")
     inputs: tuple[str, ...] = option((), "Modalities or columns to use. Default: all.")
     ignore: tuple[str, ...] = option((), "Modalities or columns to leave out.")
+    trust: tuple[str, ...] = option(
+        (), "Columns to use as they are, though a check doubts them. The word subjects: all are different people."
+    )
     images: tuple[str, ...] = option((), "Columns that hold paths to scans, relative to the table.")
     missing: tuple[str, ...] = option((), "Codes that mean a missing value, such as -99.")
     triplets: tuple[str, ...] = option(("mri",), "Modalities read as triplets of consecutive slices.")

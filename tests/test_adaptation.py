@@ -13,6 +13,7 @@ from experiments import adaptation as launch
 from latentjax.adapt_settings import AdaptSettings
 from latentjax.api.inputs import read_for_model
 from latentjax.cli.main import main
+from latentjax.data.features import Extractor
 from latentjax.diagnosis.adaptation import consult, student_study, teach
 from latentjax.diagnosis.learning import learn
 from latentjax.diagnosis.prototypes import Annotation
@@ -86,6 +87,8 @@ def test_the_student_descends_from_the_teacher(teacher, student, make_scores):
         latentjax.evaluate(student, make_scores(seed=1))
     with pytest.raises(latentjax.InputError, match="was trained on 60"):
         latentjax.evaluate(student, make_scores())
+    with pytest.raises(latentjax.InputError, match="was trained on 60"):
+        latentjax.evaluate(student, make_scores()[OWN].assign(person=lambda table: "x" + table["person"]))
     assert len(latentjax.evaluate(student, make_scores(seed=2)).predictions) == 60
 
 
@@ -96,7 +99,7 @@ def test_a_student_is_stored_updated_and_adapted_again(teacher, student, make_sc
     pd.testing.assert_frame_equal(latentjax.predict(tmp_path / "student", new), before)
     assert (before["predicted"] != before["label"]).any()
     updated, record, _ = latentjax.update(tmp_path / "student", new, steps=5)
-    assert record["new"]["right"] == 10 and record["annotations_valid"]
+    assert record["new"]["right"] == 10 and all(one["drift"] < 0.01 for one in record["exemplars"])
     latentjax.adapt(updated, make_scores(seed=6), tmp_path / "again", ignore="span", inner_folds=0)
     again = latentjax.load_model(tmp_path / "again")
     assert list(again.encoder.columns) == ["naming", "recall"]
@@ -110,11 +113,14 @@ def test_the_teachers_network_is_inherited_only_by_strangers(teacher, student, m
 
     assert student.history[-1]["inherited"]
     assert not inherited(make_scores().assign(person=lambda table: "x" + table["person"]))
-    assert not caplog.text
     assert not inherited(make_scores()[OWN])
-    assert "pass --inherit" in caplog.text
+    assert not inherited(make_scores()[OWN].round(1))
+    assert not inherited(make_scores()[OWN].assign(person=lambda table: "x" + table["person"]))
+    assert inherited(make_scores(seed=1)[OWN].assign(person=make_scores()["person"]))
+    assert not caplog.text
     unnamed = make_scores(seed=1)[[*SHORT, "group"]]
     assert not inherited(unnamed, subject=None)
+    assert "pass --inherit" in caplog.text
     assert inherited(unnamed, subject=None, inherit=True)
     with pytest.raises(latentjax.InputError, match="teacher was trained on 60 of these"):
         inherited(make_scores(), inherit=True)
@@ -122,7 +128,7 @@ def test_the_teachers_network_is_inherited_only_by_strangers(teacher, student, m
 
 def test_subjects_outside_the_training_set_change_nothing(teacher, make_scores):
     def weights(table):
-        cohort = read_for_model(teacher, table, {})
+        cohort, _ = read_for_model(teacher, table, {})
         study = student_study(teacher, cohort, SHORT, {})
         (family,) = learn(study, [study.cases[:40]], (0, 0))
         return identity(teach(teacher, study, family, consult(teacher, study.cohort), settings))
@@ -207,8 +213,8 @@ def test_a_fine_tuned_teachers_exemplars_are_encoded_anew(scan_model, new_phanto
     student = latentjax.adapt(tuned, clinic, inputs="mri", fine_tune=0, inner_folds=0)
     assert "Subject new001 is left out: no mri" in caplog.text
     assert not student.history[-1]["inherited"]
-    found, expected = (model.prototypes.exemplars["mri"].values for model in (student, scan_model))
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    expected = [Extractor(backbone)([image]) for image in prototypes.images["mri"]]
+    np.testing.assert_allclose(student.prototypes.exemplars["mri"].values, expected, atol=1e-4)
 
 
 def test_the_launch_writes_the_papers_tables(make_scores, score_options, tmp_path):

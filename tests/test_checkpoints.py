@@ -104,7 +104,9 @@ def test_another_run_is_not_resumed(phantom, options, stopped, tmp_path):
         latentjax.cross_validate(phantom, stopped, resume=True, **options)
     moved = shutil.copytree(phantom, tmp_path / "moved")
     first, second, *_ = sorted(moved.glob("*/*/dat/001.png"))
-    shutil.copy(second, first)
+    swapped = first.read_bytes(), second.read_bytes()
+    second.write_bytes(swapped[0])
+    first.write_bytes(swapped[1])
     with pytest.raises(latentjax.InputError, match="had other data"):
         latentjax.train(moved, stopped, resume=True, **options)
     assert names(tmp_path / "model.checkpoints" / HEAD) == ["step_25"]

@@ -6,7 +6,6 @@ import pytest
 
 from latentjax.cli.main import COMMANDS, main
 from latentjax.data.synthetic_scores import synthetic_domains, synthetic_norms, synthetic_waves
-from latentjax.diagnosis.study import choose_positive
 
 
 def test_help_imports_nothing_heavy():
@@ -59,11 +58,3 @@ def test_a_flagfile_and_the_subtypes_command(tmp_path, monkeypatch):
     (tmp_path / "flags").write_text("--data=data.csv\n--domains=domains.csv\n# A comment\n--norms=norms.csv\n")
     assert main(["subtypes", "--flagfile=flags", "--out", "out.csv"]) == 0
     assert (pd.read_csv("out.csv")["subtype"] == scores["diagnosis"]).mean() > 0.7
-
-
-@pytest.mark.parametrize(
-    ("disease", "other"),
-    [("PD Patients", "Non PD Patients"), ("AD", "CN"), ("AD", "MCI"), ("1", "0"), ("ill", "well"), ("P", "H")],
-)
-def test_the_disease_is_the_positive_class(disease, other):
-    assert choose_positive(tuple(sorted((disease, other))), None) == disease

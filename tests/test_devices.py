@@ -147,11 +147,11 @@ def test_hosts_connect_only_when_asked_and_never_look_for_a_cluster(monkeypatch)
 @pytest.mark.parametrize(
     ("given", "flag"),
     [
-        ({"hosts": 2}, "--host"),
-        ({"hosts": 2, "host": 2}, "--host"),
-        ({"hosts": 2, "host": 0}, "--coordinator"),
-        ({"hosts": 2, "host": 0, "coordinator": "127.0.0.1"}, "--coordinator"),
-        ({"host": 0, "coordinator": "127.0.0.1:5000"}, "--hosts"),
+        ({"hosts": 2}, "its own --host, from 0 to 1"),
+        ({"hosts": 2, "host": 2}, "its own --host, from 0 to 1"),
+        ({"hosts": 2, "host": 0}, "^--coordinator must"),
+        ({"hosts": 2, "host": 0, "coordinator": "127.0.0.1"}, "^--coordinator must"),
+        ({"host": 0, "coordinator": "127.0.0.1:5000"}, "their number with --hosts"),
     ],
 )
 def test_half_a_launch_is_refused(given, flag):

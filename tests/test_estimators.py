@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
+from sklearn import config_context
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -41,3 +43,28 @@ def test_a_deep_stack_finds_hidden_factors_with_no_labels():
         latent = StackedAutoencoderFeatures(layers="32-8-2", pretrain_steps=steps).fit_transform(scores)
         explained.append(LinearRegression().fit(latent, factors).score(latent, factors))
     assert explained[1] > max(0.85, explained[0])
+
+
+def test_unlabelled_rows_never_bypass_a_pipelines_earlier_steps(make_scores):
+    table, rows = make_scores(), 50 + 10 * make_scores(30, seed=2).iloc[:, :5]
+    X, y, options = 50 + 10 * table.iloc[:, :5], table["group"], SMALL | {"pretrain_steps": 25}
+    with pytest.raises(ValueError, match="transform_input"):
+        make_pipeline(StandardScaler(), StackedAutoencoderClassifier()).fit(
+            X, y, stackedautoencoderclassifier__unlabelled=rows
+        )
+    with config_context(enable_metadata_routing=True):
+        last = StackedAutoencoderClassifier(**options).set_fit_request(unlabelled=True)
+        routed = make_pipeline(StandardScaler(), last, transform_input=["unlabelled"]).fit(X, y, unlabelled=(rows,))
+    scale = StandardScaler().fit(X).transform
+    by_hand = StackedAutoencoderClassifier(**options).fit(scale(X), y, unlabelled=scale(rows))
+    np.testing.assert_array_equal(routed.predict_proba(X), by_hand.predict_proba(scale(X)))
+
+
+def test_unlabelled_rows_are_never_cut_down_to_a_fold(make_scores):
+    table, rows = make_scores(), make_scores(seed=2).iloc[:, :5]
+    X, y, model = table.iloc[:, :5], table["group"], StackedAutoencoderClassifier(**SMALL | {"pretrain_steps": 25})
+    with pytest.raises(ValueError, match="in a tuple"):
+        cross_validate(model, X, y, cv=2, params={"unlabelled": rows})
+    result = cross_validate(model, X, y, cv=2, params={"unlabelled": (rows,)}, return_estimator=True)
+    by_hand = model.fit(X[30:], y[30:], unlabelled=rows)
+    np.testing.assert_array_equal(result["estimator"][0].predict_proba(X), by_hand.predict_proba(X))

@@ -60,8 +60,11 @@ def test_the_figures_can_be_recomputed_from_the_predictions(validated):
     def auc_of(column):
         return lambda rows: roc_auc_score(rows["label"] == "ill", rows[column])
 
-    assert metrics["network"]["auc"]["value"] == over_repeats(auc_of("p_ill"))
-    assert metrics["single"]["auc"]["value"] == over_repeats(auc_of("single_ill"))
+    assert metrics["network"]["pooled_auc"]["value"] == over_repeats(auc_of("p_ill"))
+    assert metrics["single"]["pooled_auc"]["value"] == over_repeats(auc_of("single_ill"))
+    # The two sites are of one size, and so weigh the same.
+    within = predictions.groupby(["repeat", "site"]).apply(auc_of("p_ill")).mean()
+    assert metrics["network"]["auc"]["value"] == pytest.approx(within)
     for method, column in {"network": "predicted", "prototype": "prototype_label", "vote": "vote"}.items():
         expected = over_repeats(lambda rows, at=column: balanced_accuracy_score(rows["label"], rows[at]))
         assert metrics[method]["balanced_accuracy"]["value"] == expected
@@ -78,9 +81,12 @@ def test_the_figures_can_be_recomputed_from_the_predictions(validated):
         "tuned_logistic_regression",
         "random_forest",
         "age_and_sex",
+        "site",
     }
-    for baseline in metrics["baselines"].values():
-        gap = metrics["network"]["auc"]["value"] - baseline["figures"]["auc"]["value"]
+    for name, baseline in metrics["baselines"].items():
+        gap = (
+            metrics["network"]["pooled_auc" if name == "site" else "auc"]["value"] - baseline["figures"]["auc"]["value"]
+        )
         assert baseline["difference"]["auc"]["value"] == pytest.approx(gap)
 
 
@@ -168,6 +174,12 @@ def test_noise_images_are_referred(scan_model, new_phantom, tmp_path):
     rng = np.random.default_rng(0)
     for path in shutil.copytree(new_phantom, tmp_path / "noise").rglob("*.png"):
         Image.fromarray(rng.integers(256, size=np.shape(Image.open(path)), dtype=np.uint8)).save(path)
-    referral = latentjax.evaluate(scan_model, tmp_path / "noise").metrics["referral"]
+    result = latentjax.evaluate(scan_model, tmp_path / "noise", tmp_path / "out")
+    referral = result.metrics["referral"]
+    for table in (pd.read_csv(tmp_path / "out" / "predictions.csv"), latentjax.predict(scan_model, tmp_path / "noise")):
+        assert table[["predicted", "p_patient", "prototype_label"]].isna().all(axis=None)
+    assert result.metrics["subjects"]["evaluated"] == result.metrics["subjects"]["unanswered"] == 10
+    figures = [result.metrics["network"][name]["value"] for name in ("accuracy", "specificity", "auc")]
+    assert figures == pytest.approx([0, 0, 0.5])
     assert referral["reasons"]["dat is unlike the training scans"] == referral["referred"]["value"] == 1
     assert referral["accuracy_of_rest"] is None

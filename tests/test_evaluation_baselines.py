@@ -39,7 +39,6 @@ def scan_study(changes=None):
         {"dat": rng.normal(3 * ILL[:, None], size=(SIZE, 3)), "mri": rng.normal(size=(2 * SIZE, 3))},
         {"dat": np.where(case < SIZE - 4, case, -1)[:, None], "mri": np.arange(2 * SIZE)[:, None]},
         case,
-        slice_digests=[np.array([at], np.uint64) for at in range(SIZE)],
     )
     cohort = Cohort(tuple(cases))
     return Study(cohort, Reading(), Settings(), Encoder(), examples, label_cases(cohort, ("a", "b")), "b")
@@ -53,8 +52,8 @@ def test_each_baseline_finds_its_own_signal_and_no_other(monkeypatch):
     aucs = {name: Scorer(("a", "b"), "b").figures(table)["auc"]["value"] for name, table in tables.items()}
     for name in (*CONVENTIONAL, "only_dat", "acquisition", "binding_ratio"):
         assert aucs.pop(name) > 0.9
-    assert aucs.pop("majority") == 0.5
-    assert set(aucs) == {"only_mri", "age_and_sex"} and max(aucs.values()) < 0.7
+    assert aucs.pop("majority") == pytest.approx(0.5)
+    assert set(aucs) == {"only_mri", "age_and_sex", "site"} and max(aucs.values()) < 0.7
     assert len(tables["only_dat"]) == len(tables["binding_ratio"]) == SIZE - 4
     assert tables["random_forest"].query("fold == 1").index.tolist() == repeats[0][0].test.tolist()
 
@@ -116,13 +115,6 @@ def test_leaving_a_site_out_also_leaves_out_its_subjects_visits_elsewhere():
 def test_sites_that_cannot_be_left_out_are_refused(changes, message):
     with pytest.raises(InputError, match=message):
         make_splits(scan_study(changes), Folding(by_site=True))
-
-
-def test_one_scan_under_two_names_is_refused():
-    study = scan_study()
-    study.examples.slice_digests[7] = study.examples.slice_digests[2]
-    with pytest.raises(InputError, match="'s02' and 's07' have the same scan"):
-        make_splits(study, Folding())
 
 
 @pytest.mark.parametrize("changing", [False, True])

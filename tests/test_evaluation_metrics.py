@@ -147,3 +147,31 @@ def test_intervals_cover_in_simulations_of_the_whole_cross_validation(subjects):
     measured = coverage.measure(coverage.SCENARIOS[0], subjects, runs=200)
     assert measured["covers"].min() >= 0.92
     assert measured.loc["auc", "width"] < 3.2 / np.sqrt(subjects)
+
+
+def test_with_sites_the_auc_compares_only_people_of_one_site():
+    rng = np.random.default_rng(0)
+    site = np.repeat([0, 1, 2], [120, 60, 20])
+    truth = (rng.random(200) < np.array([0.2, 0.8, 1])[site]).astype(int)
+    table = table_of(truth, expit(rng.normal(3 * site - 2))).assign(site=site)
+    sites = [rows for _, rows in table[site < 2].groupby("site")]
+    aucs = [metrics.roc_auc_score(rows["label"] == "b", rows["p_b"]) for rows in sites]
+    weights = [rows["label"].value_counts().prod() / len(rows) for rows in sites]
+    figures = FIXED.figures(table)
+    assert figures["auc"]["value"] == pytest.approx(np.average(aucs, weights=weights))
+    assert figures["pooled_auc"]["value"] == pytest.approx(metrics.roc_auc_score(truth, table["p_b"]))
+    balanced = [metrics.balanced_accuracy_score(rows["label"] == "b", rows["p_b"] > 0.5) for rows in sites]
+    assert figures["balanced_accuracy_within_sites"]["value"] == pytest.approx(np.average(balanced, weights=weights))
+    assert figures["auc"]["low"] < 0.5 < figures["auc"]["high"] < 0.7 < figures["pooled_auc"]["low"]
+    x, y = roc_curve(FIXED.answers(table), 1).T
+    assert np.trapezoid(y, x) == pytest.approx(figures["auc"]["value"], abs=1e-4)
+
+
+@pytest.mark.parametrize("sites", [2, 15])
+def test_the_interval_of_the_auc_within_sites_covers(sites):
+    rng, site, covered = np.random.default_rng(0), np.arange(90) % sites, []
+    for _ in range(200):
+        truth = (rng.random(90) < 0.25 + 0.5 * (site % 2)).astype(int)
+        figure = FIXED.figures(table_of(truth, expit(rng.normal(truth + site % 2))).assign(site=site))["auc"]
+        covered.append(figure["low"] <= ndtr(1 / np.sqrt(2)) <= figure["high"])
+    assert np.mean(covered) >= 0.92

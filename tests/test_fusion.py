@@ -89,7 +89,7 @@ def test_an_update_learns_new_subjects_and_keeps_the_prototypes(fused, predictio
     table.loc[[*closest, *table.index[-3:]]].to_csv(path := cohorts[1].with_name("few.csv"))
     model, record, _ = latentjax.update(fused, path, steps=5)
     assert (latentjax.predict(model, path)["predicted"] == "ill").all()
-    assert record["annotations_valid"]
+    assert all(one["drift"] < 0.01 for one in record["exemplars"])
     assert model.prototypes.identity == fused.prototypes.identity
 
 

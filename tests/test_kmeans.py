@@ -57,6 +57,9 @@ def test_groups_far_from_each_other(n):
     x[::2] += 1e5
     x[0] = -1e5
     assert_as_good_as_sklearn(x)
+    centroids, labels, _ = kmeans(KEY, x, K)
+    means = [x[labels == at].mean(axis=0, dtype=float) for at in range(K)]
+    np.testing.assert_allclose(centroids, means, rtol=0, atol=2 * np.spacing(np.float32(1e5)))
 
 
 def test_sampling_keeps_a_tiny_distant_group():

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ from latentjax import InputError
 from latentjax.data.features import Backbone, Extractor
 from latentjax.data.phantom import write_phantom
 from latentjax.data.scans.folders import read_folder
-from latentjax.data.weights import load_weights
+from latentjax.data.weights import load_weights, locate_weights
 from latentjax.models import winograd
 from latentjax.models.layers import Input, dropout, initial_params
 from latentjax.models.resnet import ResNet50
@@ -114,3 +116,26 @@ def test_an_images_features_do_not_depend_on_its_place_in_the_batch():
     extractor = Extractor(Backbone.pretrained(DEFAULT_WEIGHTS, 3, ("mean", "max"), "float32"))
     images = list(np.random.default_rng(0).integers(256, size=(4, 224, 224, 3), dtype=np.uint8))
     np.testing.assert_array_equal(extractor(images), [extractor([image])[0] for image in images])
+
+
+def test_resnet_101_is_not_taken_for_resnet_50(random_weights, tmp_path):
+    tensors = load_file(f"{random_weights}/model.safetensors")
+    save_file(tensors | {"layer3.6.conv1.weight": np.zeros((256, 1024, 1, 1), "f4")}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="more blocks"):
+        load_weights(str(tmp_path), 1)
+
+
+def test_weights_that_change_under_one_path_are_read_again(random_weights, tmp_path):
+    tensors, digests = load_file(f"{random_weights}/model.safetensors"), set()
+    for factor in (1, 2):
+        save_file({name: factor * value for name, value in tensors.items()}, tmp_path / "model.safetensors")
+        digests.add(Backbone.pretrained(str(tmp_path), 1, ("mean",), "float32").digest)
+    assert len(digests) == 2
+
+
+def test_the_default_weights_are_those_of_one_revision(monkeypatch):
+    import huggingface_hub
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *given, revision: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *given, revision: revision)
+    assert re.fullmatch("[0-9a-f]{40}", locate_weights(DEFAULT_WEIGHTS).name)

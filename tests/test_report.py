@@ -112,10 +112,26 @@ def test_annotating_changes_only_the_prototypes_that_the_file_names(model, make_
     first = write_annotations(tmp_path / "a.json", model, {1: {"name": "early"}, 2: {"name": "late"}})
     second = write_annotations(tmp_path / "b.json", model, {2: {"stage": 3, "note": " slow "}}, "utf-8-sig")
     noted = latentjax.annotate(latentjax.annotate(model, first), second)
-    expected = [Annotation("early"), Annotation("", "3", "slow"), Annotation()]
+    expected = [Annotation("early"), Annotation("late", "3", "slow"), Annotation()]
     assert [card.annotation for card in noted.prototypes.cards[:3]] == expected
     before, after = (latentjax.predict(one, make_scores(9, 1)).drop(columns="annotation") for one in (model, noted))
     pd.testing.assert_frame_equal(before, after)
+
+
+def test_a_blank_card_erases_nothing_but_a_field_that_was_emptied_does(model, open_page, tmp_path):
+    first = write_annotations(tmp_path / "a.json", model, {1: {"name": "early", "note": "old"}, 2: {"name": "late"}})
+    noted = latentjax.annotate(model, first, tmp_path / "noted")
+    write_prototypes_page(model, tmp_path / "blank.html")
+
+    def saved_from(path, field, text):
+        page = open_page(path)
+        page.locator(f"[data-number='1'] [name={field}]").fill(text)
+        with page.expect_download() as saved:
+            page.get_by_role("button", name="Save annotations").click()
+        return [card.annotation for card in latentjax.annotate(noted, saved.value.path()).prototypes.cards[:2]]
+
+    assert saved_from(tmp_path / "blank.html", "stage", "II") == [Annotation("early", "II", "old"), Annotation("late")]
+    assert saved_from(tmp_path / "noted" / "prototypes.html", "note", "") == [Annotation("early"), Annotation("late")]
 
 
 def test_a_file_made_for_other_prototypes_is_refused(model, tmp_path):

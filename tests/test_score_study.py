@@ -125,3 +125,19 @@ def test_the_twelve_tasks_report_a_class_too_small(make_scores, tmp_path):
     assert "a class has 1 subjects" in results.loc["md-aMCI vs sd-aMCI", "note"]
     done = results.loc["MCI vs CN"].set_index("method")
     assert (done.loc[["single", "ensemble", "logistic_regression", "random_forest"], "auc"] > 0.85).all()
+
+
+def test_a_category_of_a_tested_subject_is_unknown_to_their_model(make_scores, score_options):
+    table = make_scores().assign(hand=np.resize(["left", "right", "right"], 60))
+    changed = table.assign(hand=table["hand"].mask(table.index == 50, "both"))
+    plain, other = (next(fit(open_study(data, score_options), [np.arange(40)])) for data in (table, changed))
+    assert identity(plain.model) == identity(other.model)
+    found = latentjax.cross_validate(changed, folds=2, repeats=1, baselines=False, **score_options).predictions
+    assert found.loc[found["refer_reason"].str.contains("out of range"), "subject"].tolist() == ["p0-050"]
+
+
+def test_a_risk_that_too_few_subjects_cannot_show_refers_everyone(make_scores, score_options, caplog):
+    new = make_scores(50, seed=1, effect=3)
+    for risk, everyone in ((1 / 61, False), (0.01, True)):
+        model = latentjax.train(make_scores(effect=3), **score_options, referral_risk=risk)
+        assert latentjax.predict(model, new)["refer"].all() == everyone == ("train on 99 subjects" in caplog.text)

@@ -8,8 +8,11 @@ import pytest
 
 import latentjax
 from latentjax import InputError
+from latentjax.diagnosis import storage
 from latentjax.diagnosis.storage import identity
 from latentjax.outputs import staged, write_csv
+
+FORMATS = ["1/fused", "1/student"]
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +25,7 @@ def test_a_model_comes_back_whole(stored, score_model):
     assert identity(latentjax.load_model(stored)) == identity(score_model)
 
 
-@pytest.mark.parametrize("model", ["1/fused", "1/student"])
+@pytest.mark.parametrize("model", FORMATS)
 def test_models_of_every_released_format_predict_as_they_did(model):
     """These were trained on synthetic data by the release that brought the format. Never write them again."""
     folder = Path(__file__).parent / "formats" / model
@@ -75,3 +78,36 @@ def test_text_in_a_csv_stays_text_and_numbers_stay_numbers(tmp_path):
     table = pd.read_csv(tmp_path / "t.csv")
     assert table["'=x"].tolist() == ["'=1+1", "'@a", "'-2+3", "-1", "ok"]
     assert table["p"].tolist() == [0, -1, -2, -3, -4]
+
+
+@pytest.mark.parametrize("name", ["study [2026]", "a*b?", "50% #1 {x}"])
+def test_a_model_opens_whatever_its_folder_is_called(score_model, tmp_path, name):
+    latentjax.save_model(score_model, tmp_path / name / name)
+    assert identity(latentjax.load_model(tmp_path / name / name)) == identity(score_model)
+
+
+def test_a_model_that_cannot_be_read_back_is_not_called_written(score_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "save_tree", lambda folder, arrays: folder.mkdir())
+    with pytest.raises(InputError, match="could not be read back"):
+        latentjax.save_model(score_model, tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", FORMATS)
+def test_a_stored_model_keeps_its_identity_when_stored_again_and_in_its_children(model, tmp_path):
+    folder = Path(__file__).parent / "formats" / model
+    stored = json.loads((folder / "model.json").read_text())["identity"]
+    latentjax.save_model(latentjax.load_model(folder), tmp_path / "again")
+    again = latentjax.load_model(tmp_path / "again")
+    pd.testing.assert_frame_equal(*(latentjax.predict(each, folder.parent / "data.csv") for each in (again, folder)))
+    (tmp_path / "notes.json").write_text(json.dumps({"prototypes": again.prototypes.identity, "annotations": {}}))
+    child = latentjax.annotate(again, tmp_path / "notes.json")
+    assert child.parent == identity(again) == stored != identity(child)
+
+
+def test_the_path_of_weights_is_not_stored_even_once_they_are_gone(new_phantom, scan_options, tmp_path):
+    weights = shutil.copytree(scan_options["weights"], tmp_path / "private")
+    model = latentjax.train(new_phantom, **scan_options | {"weights": weights, "inner_folds": 0})
+    shutil.rmtree(weights)
+    latentjax.save_model(model, tmp_path / "model")
+    assert "private" not in (tmp_path / "model" / "model.json").read_text()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from latentjax.checks.screening import screen_study
 from latentjax.data.tables.cohorts import read_table
 from latentjax.data.tables.labels import fold_label
 from latentjax.errors import InputError
@@ -12,6 +13,10 @@ from latentjax.reading import Reading
 
 BY_ROW = Reading(label="group")
 BY_PERSON = Reading(label="group", subject="who")
+
+
+def screened(source, reading):
+    return screen_study(read_table(source, reading), reading)
 
 
 def people(count=40, repeats=1):
@@ -91,7 +96,7 @@ IDENTIFIERS = {
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_identifiers_never_become_features(repeats):
     frame = people(repeats=repeats).assign(**{name: list(ids) * repeats for name, ids in IDENTIFIERS.items()})
-    cohort = read_table(frame, BY_PERSON if repeats > 1 else BY_ROW)
+    cohort = screened(frame, BY_PERSON if repeats > 1 else BY_ROW)
     assert list(cohort.scores) == ["sex", "age", "score", "mmse"]
     assert {item.what for item in cohort.left_out} >= {f"column {name}" for name in IDENTIFIERS}
 
@@ -106,13 +111,16 @@ def test_measures_that_resemble_identifiers_stay():
         "apoe": random.choice(["3/3", "3/4", "4/4"], 40),
         "medication": random.choice(["None", "Levodopa"], 40),
     }
-    cohort = read_table(people().assign(**measures), BY_ROW)
+    cohort = screened(people().assign(**measures), BY_ROW)
     assert cohort.scores[list(measures)].notna().all(axis=None)
 
 
 def test_asking_for_a_column_beats_suspicion_but_not_certainty():
     frame = people().assign(odour_id=SHUFFLED % 13, Nachname=NAMES)
-    assert list(read_table(frame, replace(BY_PERSON, inputs=("Odour_ID",))).scores) == ["odour_id"]
+    assert "odour_id" in read_table(frame, BY_PERSON).scores
+    frame["odour_id"] = SHUFFLED
+    assert "odour_id" not in screened(frame, BY_PERSON).scores
+    assert list(screened(frame, replace(BY_PERSON, inputs=("Odour_ID",))).scores) == ["odour_id"]
     with pytest.raises(InputError, match="'Nachname' cannot be a feature"):
         read_table(frame, replace(BY_PERSON, categorical=("Nachname",)))
 
@@ -130,19 +138,20 @@ def test_repeated_people_stop_a_split_by_row(name, ids):
     frame = people(repeats=3).drop(columns="who").assign(**{name: ids})
     frame["age"] += np.repeat([0.1, 1.1, 2.1], 40)
     with pytest.raises(InputError, match=f"column '{name}' seems to name .* --subject"):
-        read_table(frame, BY_ROW)
-    assert len(read_table(frame, replace(BY_ROW, ignore=(name,))).cases) == 120
+        screened(frame, BY_ROW)
+    assert len(screened(frame, replace(BY_ROW, ignore=(name,))).cases) == 120
 
 
 def test_a_recording_is_no_subject():
     frame = people(repeats=3).rename(columns={"who": "patient_id"}).assign(who=range(120))
     with pytest.raises(InputError, match="--subject 'patient_id'"):
-        read_table(frame, BY_PERSON)
+        screened(frame, BY_PERSON)
 
 
 def test_a_score_that_defines_the_label_is_no_person():
     frame = people(300)
-    assert "mmse" in read_table(frame.assign(group=frame["mmse"] < 24), BY_ROW).scores
+    with pytest.raises(InputError, match="'mmse' gives the label away"):
+        screened(frame.assign(group=frame["mmse"] < 24), BY_ROW)
 
 
 def test_undeclared_missing_codes_are_named():
@@ -151,7 +160,25 @@ def test_undeclared_missing_codes_are_named():
     with pytest.raises(InputError, match="row 5, column 'mmse': '-99' looks like a code"):
         read_table(frame, BY_ROW)
     assert np.isnan(read_table(frame, replace(BY_ROW, missing=("-99",))).scores["mmse"][4])
-    assert read_table(frame, replace(BY_ROW, missing=("nothing",))).scores["mmse"][4] == -99
+    for overruled in ({"missing": ("nothing",)}, {"trust": ("MMSE",)}):
+        assert read_table(frame, replace(BY_ROW, **overruled)).scores["mmse"][4] == -99
+
+
+def test_a_lone_code_is_a_value_where_other_columns_have_such_strays():
+    genes = pd.DataFrame(np.random.default_rng(0).integers(20, 900, (40, 8))).add_prefix("g")
+    for at, stray in enumerate((-9, -14, -3, -27)):
+        genes.iloc[at, at] = stray
+    assert read_table(genes, Reading()).scores["g0"][0] == -9
+    genes.iloc[7, 0] = -9
+    with pytest.raises(InputError, match="looks like a code"):
+        read_table(genes, Reading())
+
+
+def test_a_column_called_site_is_the_site_unless_it_is_asked_for():
+    frame = people().assign(Site=["York", "Leeds"] * 20)
+    cohort = read_table(frame, BY_PERSON)
+    assert "Site" not in cohort.scores and {case.site for case in cohort.cases} == {"York", "Leeds"}
+    assert "Site" in read_table(frame, replace(BY_PERSON, inputs=("site", "mmse"))).scores
 
 
 def test_a_model_gets_its_own_columns_from_one_row():
@@ -210,13 +237,13 @@ def test_real_tables(shared_data, name, label, subject, cases, features):
     np.testing.assert_array_equal(np.sort(cohort.scores, axis=0), np.sort(expected, axis=0))
     if subject:
         with pytest.raises(InputError, match=f"--subject '{subject}'"):
-            read_table(path, Reading(label=label))
+            screened(path, Reading(label=label))
 
 
 def test_redcap_export(shared_data):
     path = shared_data / "formats" / "tables" / "redcap_longitudinal_data.csv"
     with pytest.raises(InputError, match="--subject 'study_id'"):
-        read_table(path, Reading())
+        screened(path, Reading())
     cohort = read_table(path, Reading(subject="study_id", visit="redcap_event_name"))
     assert len(cohort.cases) == 18
     assert not {"first_name", "last_name", "email", "telephone_1", "dob", "comments"} & set(cohort.scores)

@@ -184,3 +184,36 @@ def test_bad_input_is_refused(score_model, make_scores):
     ]:
         with pytest.raises(latentjax.InputError, match=message):
             latentjax.update(score_model, table, **options)
+
+
+def test_the_record_vouches_only_for_the_old_subjects_that_were_checked(score_model, make_scores):
+    old, new = make_scores(), from_another_site(make_scores, 4, 1)
+
+    def update(model=score_model, new=new, **options):
+        return latentjax.update(model, new, steps=10, **options)
+
+    for strangers in (make_scores(3, 7), pd.concat([old, make_scores(3, 7)])):
+        with pytest.raises(latentjax.InputError, match=r"3 subject\(s\) that the model was not trained on"):
+            update(old_data=strangers)
+    for old_data, unchecked in ((None, 60), (old[:20], 40)):
+        record = update(old_data=old_data).record
+        assert record["annotations_valid"] is None and f"whether {unchecked} old" in record["not_checked"][0]
+    child, record, _ = update(old_data=old.round(2))
+    assert record["annotations_valid"] is True and not record["not_checked"]
+    later = from_another_site(make_scores, 4, 2)
+    assert "whether 4 old" in update(child, later, old_data=old).record["not_checked"][0]
+    assert update(child, later, old_data=pd.concat([old, new])).record["annotations_valid"] is True
+
+
+def test_a_site_on_another_scale_is_learnt_and_then_accepted(make_scores, score_options):
+    def site(people, seed, factor):
+        table = make_scores(people, seed)
+        return table.assign(span=factor * (20 + table["span"]))
+
+    model = latentjax.train(site(60, 0, 1), **score_options)
+    with pytest.raises(latentjax.InputError, match="'span' seems to be in other units"):
+        latentjax.predict(model, site(40, 2, 2))
+    child = latentjax.update(model, site(20, 1, 2), steps=10).model
+    assert latentjax.evaluate(child, site(40, 2, 2)).metrics["network"]["auc"]["value"] > 0.85
+    with pytest.raises(latentjax.InputError, match="'span' seems to be in other units"):
+        latentjax.update(model, site(20, 1, 1000))

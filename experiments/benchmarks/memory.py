@@ -36,7 +36,7 @@ def run() -> list[Row]:
 
 
 def _train(folder: Path, preset: str) -> Row:
-    flags = [f"--data={folder}/scans", f"--out={folder}/{preset}", f"--preset={preset}"]
+    flags = [f"--data={folder}/scans", f"--out={folder}/{preset}", f"--preset={preset}", "--trust=subjects"]
     environment = {**os.environ, "LATENTJAX_CACHE": str(folder / "cache")}
     process = os.posix_spawn(sys.executable, [sys.executable, "-m", "latentjax", "train", *flags], environment)
     _, status, usage = os.wait4(process, 0)

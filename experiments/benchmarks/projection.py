@@ -133,6 +133,8 @@ def _paper_sized(head: str) -> tuple[Model, Group, Group]:
         calibration=Calibration(1.0, (0.0, 0.0)),
         spans={},
         referral=None,
+        reach={},
+        profile=None,
         fingerprints=(),
         history=(),
     )
@@ -147,5 +149,5 @@ def _group(rng: np.random.Generator, sizes: tuple[int, ...], signal: np.ndarray,
         banks[name] = people.astype("f4")[case.repeat(width)] + rng.standard_normal((len(case) * width, FEATURES), "f4")
         index[name] = np.arange(len(case) * width).reshape(-1, width)
     cohort = Cohort(tuple(Case(str(at), str(at % 2)) for at in range(len(sizes))), synthetic=True)
-    examples = Examples(banks, index, case, slice_digests=[np.empty(0, np.uint64)] * len(sizes))
+    examples = Examples(banks, index, case, slice_prints=[np.empty(0, np.uint64)] * len(sizes))
     return Group(cohort, examples, np.arange(len(sizes)))

@@ -42,7 +42,7 @@ def main(root: Path) -> None:
         windows, images = (
             [torch.cat([each[at] for at in train[labels[train] == code]]) for code in (0, 1)] for each in scaled
         )
-        head = torch_peers.Head(2048, settings.dense[0], settings.recurrent, split=False)
+        head = torch_peers.Head(2048, settings.dense[0], settings.recurrent, split=True)
         torch_peers.train_head(head, windows, images, settings.steps, settings.pairs, settings.learning_rate)
         with torch.no_grad():
             outputs = [head(a[:, None], b[None]) for a, b in zip(*scaled, strict=True)]

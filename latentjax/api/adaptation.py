@@ -1,7 +1,6 @@
 """`adapt`."""
 
 import dataclasses
-import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,18 +9,19 @@ from typing import Any
 import pandas as pd
 
 from latentjax.adapt_settings import FIXED_BY_TEACHER, AdaptSettings
-from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model
+from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model, refuse_other_units
 from latentjax.api.training import save_model
+from latentjax.checks import screening
+from latentjax.checks.fingerprints import check_unseen
 from latentjax.data.cohort import Cohort
 from latentjax.data.examples import Encoder
-from latentjax.data.sources import Data
+from latentjax.data.sources import Data, warn_of_left_out
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.spelling import fold_name
-from latentjax.diagnosis.adaptation import adapt_model
-from latentjax.diagnosis.fingerprints import check_unseen, name_some
+from latentjax.diagnosis.adaptation import adapt_model, student_study
 from latentjax.diagnosis.inheritance import narrow_encoder
 from latentjax.diagnosis.model import Model
-from latentjax.errors import InputError
+from latentjax.errors import InputError, name_some
 from latentjax.options import split_options
 from latentjax.outputs import PathLike, check_free
 from latentjax.reading import Reading
@@ -46,8 +46,15 @@ def adapt(
     settings = AdaptSettings(**adapting)
     teacher = open_model(teacher, weights)
     inputs = _choose_inputs(teacher, reading.pop("inputs", ()), reading.pop("ignore", ()))
-    cohort = _read(teacher, data, inputs, reading)
-    student = adapt_model(teacher, cohort, inputs, training, settings)
+    cohort, used = _read(teacher, data, inputs, reading)
+    study = student_study(teacher, cohort, inputs, training)
+    # `--inputs` must name a student's columns, so here it overrules no check.
+    trusting = dataclasses.replace(used, inputs=teacher.reading.inputs)
+    screening.refuse_same_people(cohort, trusting, teacher.encoder.columns)
+    screening.refuse_leaks(study.cohort, trusting)
+    screening.refuse_duplicate_scans(study.cohort, study.examples, trusting)
+    refuse_other_units(teacher, cohort, reading, learning=True)
+    student = adapt_model(teacher, cohort, study, settings)
     student = dataclasses.replace(student, reading=dataclasses.replace(student.reading, **reading))
     if out is not None:
         save_model(student, out)
@@ -55,11 +62,12 @@ def adapt(
 
 
 def check_unseen_by_teachers(model: Model, data: Data, options: Mapping[str, Any]) -> None:
-    """Refuses rows that a teacher of `model` was trained on. A student's own columns cannot tell."""
+    """Refuses a teacher's subjects by any of its columns that `data` has, which tell more than a student's."""
     for record in model.history:
         encoder = Encoder(columns=record.get("teacher_columns", {}))
-        if encoder.columns and len(_held(encoder, data, options)) == len(encoder.columns):
-            cohort = read_for_model(dataclasses.replace(model, encoder=encoder), data, options)
+        if encoder.columns and set(held := _held(encoder, data, options)) - set(model.encoder.columns):
+            encoder = narrow_encoder(encoder, held)
+            cohort, _ = read_for_model(dataclasses.replace(model, encoder=encoder), data, options)
             check_unseen(model.fingerprints, cohort, encoder(cohort))
 
 
@@ -86,19 +94,19 @@ def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str])
     return tuple(name for key, name in names.items() if key in kept)
 
 
-def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[str, Any]) -> Cohort:
+def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
     """The cases that have any of `inputs`, with whatever else of the teacher's inputs `data` holds."""
     held = _held(teacher.encoder, data, options)
     reader = dataclasses.replace(teacher, encoder=narrow_encoder(teacher.encoder, {*inputs, *held}))
-    cohort = read_for_model(reader, data, options)
+    cohort, reading = read_for_model(reader, data, options)
+    warn_of_left_out(cohort)
     measured = cohort.scores.filter(inputs).notna()
     for name in inputs:
         if name not in cohort.modalities and not (name in measured and measured[name].any()):
             raise InputError(f"No subject of the data has {name}. Add it, or correct --inputs.")
-    if len(measured.columns):
-        return cohort
-    usable = [bool(case.scans.keys() & set(inputs)) for case in cohort.cases]
+    scored = measured.any(axis=1).to_numpy()
+    usable = [bool(case.scans.keys() & set(inputs)) or scored[list(case.rows)].any() for case in cohort.cases]
     for case in (case for case, kept in zip(cohort.cases, usable, strict=True) if not kept):
         visit = f", visit {case.visit}," if case.visit else ""
         log.warning("Subject %s%s is left out: no %s", case.subject, visit, " or ".join(inputs))
-    return dataclasses.replace(cohort, cases=tuple(itertools.compress(cohort.cases, usable)))
+    return cohort.keep(usable), reading

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from latentjax.api.inputs import open_model
 from latentjax.api.training import save_model
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prototypes import Annotation
 from latentjax.diagnosis.storage import identity
 from latentjax.errors import InputError
 from latentjax.outputs import PathLike, check_free
@@ -16,18 +15,27 @@ from latentjax.outputs import PathLike, check_free
 MOST_BYTES = 5_000_000
 
 
+class Entry(BaseModel):
+    """What was typed on one card. An empty field says nothing, and null erases."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, coerce_numbers_to_str=True)
+    name: str | None = ""
+    stage: str | None = ""
+    note: str | None = ""
+
+
 class AnnotationFile(BaseModel):
     """What a page saves: the identity of its prototypes, and an annotation for each by its number."""
 
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
     prototypes: str
-    annotations: dict[int, Annotation]
+    annotations: dict[int, Entry]
 
 
 def annotate(model: Model | PathLike, annotations: PathLike, out: PathLike | None = None) -> Model:
     """A copy of `model` with the notes in the file `annotations`, stored in the new folder `out`.
 
-    A prototype that the file does not mention keeps its annotation.
+    What the file leaves blank keeps its text, as the page may be older than the model.
     """
     check_free(out)
     saved = _read(Path(annotations))
@@ -39,12 +47,14 @@ def annotate(model: Model | PathLike, annotations: PathLike, out: PathLike | Non
             f"{prototypes.identity}). Give the model it was made for, or annotate this one's prototypes.html."
         )
     cards = dict(enumerate(prototypes.cards, start=1))
-    for number, annotation in saved.annotations.items():
+    for number, entry in saved.annotations.items():
         if number not in cards:
             raise InputError(
                 f"{annotations} annotates prototype {number}, but the model's are 1 to {len(cards)}. "
                 "Correct the number."
             )
+        typed = {field: text or "" for field, text in entry.model_dump().items() if text != ""}
+        annotation = dataclasses.replace(cards[number].annotation, **typed)
         cards[number] = dataclasses.replace(cards[number], annotation=annotation)
     annotated = dataclasses.replace(
         model,

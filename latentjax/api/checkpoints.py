@@ -55,4 +55,4 @@ def open_checkpoint(checkpoint: PathLike, data: Data, weights: str = DEFAULT_WEI
     study = dataclasses.replace(study, settings=dataclasses.replace(study.settings, **changes))
     with within(run):
         (fitted,) = fit(study, [run.checkpoint["cases"]])
-    return study, fitted
+    return study, dataclasses.replace(fitted, model=fitted.finished(study.cohort))

@@ -1,10 +1,13 @@
 """The stacked autoencoders as scikit-learn estimators."""
 
+import inspect
+import traceback
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -16,6 +19,7 @@ from latentjax.data.splits import Labels
 from latentjax.diagnosis.fitting import calibration_of
 from latentjax.diagnosis.learning import learn
 from latentjax.diagnosis.study import Study
+from latentjax.errors import InputError
 from latentjax.models.autoencoders import SCORES
 from latentjax.models.layers import Output
 from latentjax.options import split_options
@@ -93,7 +97,10 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None, unlabelled: Any = None) -> Self:
-        """`groups` names each row's subject, where one has several. `unlabelled` rows join the pretraining."""
+        """`groups` names each row's subject, where one has several. `unlabelled` rows join the pretraining.
+
+        `unlabelled` may be a tuple of tables, which scikit-learn never takes for one entry for each row of `X`.
+        """
         X, y = validate_data(self, X, y, **_ARRAY)
         check_classification_targets(y)
         check_consistent_length(X, groups)
@@ -102,7 +109,10 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
             raise ValueError("The data has only one class. Training needs at least two.")
         subjects = np.arange(len(X)) if groups is None else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
         if unlabelled is not None:
-            X = np.vstack([X, validate_data(self, unlabelled, reset=False, **_ARRAY)])
+            tables = unlabelled if isinstance(unlabelled, tuple) else (unlabelled,)
+            tables = tuple(validate_data(self, table, reset=False, **_ARRAY) for table in tables)
+            _check_arrived_whole(self, not isinstance(unlabelled, tuple) and len(tables[0]) == len(X))
+            X = np.vstack([X, *tables])
             codes = np.pad(codes, (0, len(X) - len(codes)), constant_values=-1)
             subjects = np.concatenate([subjects, np.arange(len(subjects), len(X))])
         examples, labels = _examples(X), Labels(codes, subjects, tuple(map(str, self.classes_)))
@@ -152,6 +162,38 @@ class StackedAutoencoderFeatures(_Autoencoders):
         labels = Labels(np.full(len(examples.case), -1), examples.case, ())
         self._keep(*train_ensembles(examples, labels, [examples.case], settings, [(settings.seed,)]))
         return self
+
+
+def _check_arrived_whole(estimator: BaseEstimator, as_long_as_x: bool) -> None:
+    """Refuses unlabelled rows that scikit-learn has cut down, or passed around a pipeline's earlier steps.
+
+    Neither leaves a mark on the rows, so the only evidence is who is calling.
+    """
+    inner = estimator
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("sklearn.model_selection.") and as_long_as_x:
+            raise InputError(
+                "unlabelled is as long as X, so scikit-learn has cut it down to this fold's rows. "
+                "Pass it in a tuple: unlabelled=(rows,)."
+            )
+        caller = frame.f_locals.get("self") if module == "sklearn.pipeline" else None
+        if isinstance(caller, Pipeline) and caller is not inner:
+            earlier = [
+                step for _, step in caller.steps[: _position(caller, inner)] if step not in (None, "passthrough")
+            ]
+            if earlier and "unlabelled" not in (caller.transform_input or ()):
+                raise InputError(
+                    "unlabelled has not passed through the earlier steps of the Pipeline. Give the Pipeline "
+                    "transform_input=['unlabelled'], under sklearn.set_config(enable_metadata_routing=True) and with "
+                    "set_fit_request(unlabelled=True) on this estimator. Or drop those steps: it imputes and scales."
+                )
+            inner = caller
+
+
+def _position(pipeline: Pipeline, step: BaseEstimator) -> int:
+    """A step that is not found was cloned or wrapped, and is then taken to be the last."""
+    return next((at for at, (_, other) in enumerate(pipeline.steps) if other is step), len(pipeline.steps) - 1)
 
 
 def _examples(scores: np.ndarray) -> Examples:

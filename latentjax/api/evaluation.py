@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 
 from latentjax.api.adaptation import check_unseen_by_teachers
-from latentjax.api.inputs import open_model, open_study, read_for_model
+from latentjax.api.inputs import open_data, open_model, open_study
 from latentjax.api.running import resumable
+from latentjax.checks.fingerprints import check_unseen
 from latentjax.data.sources import Data
-from latentjax.diagnosis.fingerprints import check_unseen
 from latentjax.diagnosis.fitting import Fitted
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
-from latentjax.diagnosis.study import Study, label_cases, match_class
+from latentjax.diagnosis.study import Study, choose_positive, label_cases
 from latentjax.errors import InputError
 from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
 from latentjax.evaluation.cross_validation import Repeats, join_folds, make_splits, run_folds
-from latentjax.evaluation.metrics import Scorer
+from latentjax.evaluation.metrics import Scorer, with_sites
 from latentjax.evaluation.options import Folding, Scoring
 from latentjax.evaluation.permutation import permute, permute_and_refit
 from latentjax.evaluation.summary import summarise
@@ -64,9 +64,11 @@ def evaluate(
     scoring_options, reading = split_options(options, Scoring, Reading)
     scoring = Scoring(**scoring_options)
     model = open_model(model, weights)
-    positive = model.positive if positive is None else match_class(str(positive), model.classes)
+    # Release 0.1.0 stored a class chosen by the alphabet where the names did not settle it.
+    named = model.settings.positive if positive is None else str(positive)
+    positive = choose_positive(model.classes, named, model.reading.label)
     scorer = Scorer(model.classes, positive, refitted=False, prevalence=scoring.prevalence)
-    cohort = read_for_model(model, data, reading)
+    cohort, examples = open_data(model, data, reading, "test")
     labels = label_cases(cohort, model.classes)
     cases = labels.labelled(np.arange(len(cohort.cases)))
     if not len(cases):
@@ -74,12 +76,11 @@ def evaluate(
             "The data has no labels. For a table, name their column with --label. For scans, "
             "lay the folders out as <label>/<subject>/<modality>. Or use predict."
         )
-    examples = model.encoder(cohort)
     check_unseen(model.fingerprints, cohort, examples, same_cohort)
     check_unseen_by_teachers(model, data, reading)
     diagnoses = diagnose(model, cohort, examples, cases)
-    table = diagnoses.table.set_axis(cases)
-    baselines = fixed_baselines(model, cohort, examples, labels, cases) if scoring.baselines else {}
+    table = with_sites(diagnoses.answers.set_axis(cases), cohort)
+    baselines = fixed_baselines(model, cohort, examples, labels, cases, positive) if scoring.baselines else {}
     test = None
     if scoring.permutations:
         test = permute(scorer, labels, table, scoring.permutations, model.settings.seed)
@@ -105,8 +106,7 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     scorer = Scorer(study.labels.classes, study.positive, refitted=True, prevalence=scoring.prevalence)
     repeats = make_splits(study, folding)
     table, first, tested = _run(study, repeats)
-    if folding.by_site:
-        table["site"] = [study.cohort.cases[at].site for at in table.index]
+    table = with_sites(table, study.cohort)
     baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
     test = None
     if scoring.permutations:

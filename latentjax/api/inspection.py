@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from latentjax.checks import screening
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, read_cohort
+from latentjax.errors import InputError
 from latentjax.options import split_options
 from latentjax.outputs import PathLike, check_free, staged, write_csv
 from latentjax.reading import Reading
@@ -22,14 +24,17 @@ class Inspection:
     Attributes:
         used: A row for each series of each case, or for each case if there are no scans.
         left_out: A row for each file, series, column or person that was not used, with the reason.
+        stops: What would stop `train` and `cross_validate`, as far as it shows without decoding a scan.
     """
 
     cohort: Cohort
     used: pd.DataFrame
     left_out: pd.DataFrame
+    stops: tuple[str, ...]
 
     def __repr__(self) -> str:
-        return "\n".join([*_people(self.cohort), *_inputs(self.cohort), "", *_omissions(self.left_out)])
+        stops = [f"\nTraining would stop: {message}" for message in self.stops]
+        return "\n".join([*_people(self.cohort), *_inputs(self.cohort), "", *_omissions(self.left_out), *stops])
 
 
 def inspect(data: Data, out: PathLike | None = None, **options: Any) -> Inspection:
@@ -39,9 +44,11 @@ def inspect(data: Data, out: PathLike | None = None, **options: Any) -> Inspecti
     """
     check_free(out)
     reading = Reading(**split_options(options, Reading)[0])
-    cohort = read_cohort(data, reading)
+    cohort = screening.usable_part(read_cohort(data, reading), reading)
+    # Otherwise the count of subjects would be false.
+    screening.refuse_same_people(cohort, reading)
     left_out = pd.DataFrame([(item.what, item.why) for item in cohort.left_out], columns=["what", "why"])
-    inspection = Inspection(cohort, _used(cohort), left_out)
+    inspection = Inspection(cohort, _used(cohort), left_out, tuple(screening.leak_messages(cohort, reading)))
     if out is not None:
         with staged(out) as folder:
             folder.mkdir()

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from latentjax.api.inputs import open_model, read_for_model
+from latentjax.api.inputs import open_data, open_model
 from latentjax.data.sources import Data
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
@@ -30,10 +30,9 @@ def predict(
     check_free(out)
     check_free(page)
     model = open_model(model, weights)
-    cohort = read_for_model(model, data, options)
-    examples = model.encoder(cohort)
+    cohort, examples = open_data(model, data, options, "predict")
     diagnoses = diagnose(model, cohort, examples)
-    table = diagnoses.table
+    table = diagnoses.answers
     if latents:
         table = table.join(pd.DataFrame(diagnoses.latents).rename(columns=lambda at: f"latent_{at + 1}"))
     diagnosed = set(cohort.subjects)

@@ -21,9 +21,10 @@ def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
     """
     study = open_study(data, options)
     (fitted,) = fit(study, [study.cases])
+    model = fitted.finished(study.cohort)
     if out is not None:
-        save_model(fitted.model, out)
-    return fitted.model
+        save_model(model, out)
+    return model
 
 
 def save_model(model: Model, out: PathLike) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from latentjax.api.inputs import open_model, read_for_model
+from latentjax.api.inputs import open_data, open_model
 from latentjax.api.training import write_model_folder
 from latentjax.data.sources import Data
 from latentjax.diagnosis.model import Model
@@ -56,5 +56,5 @@ def update(
 
 
 def _read(model: Model, data: Data, options: Mapping[str, Any]) -> Group:
-    cohort = read_for_model(model, data, options)
-    return Group(cohort, model.encoder(cohort), np.arange(len(cohort.cases)))
+    cohort, examples = open_data(model, data, options, "learn")
+    return Group(cohort, examples, np.arange(len(cohort.cases)))

@@ -1,7 +1,8 @@
 """The cohort: who is in a study and what is known of them, before any pixel is decoded."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,8 @@ class Cohort:
 
     Attributes:
         scores: The feature columns, each float64 or text, with NaN where a value is missing.
+        row_numbers: For each row of `scores`, where it stood in the table.
+        other_columns: For each case of a table, what its first row holds in the columns that are not scores.
         identified: False when subjects are only row numbers.
         synthetic: True for generated data, which every result then says.
     """
@@ -72,6 +75,12 @@ class Cohort:
     left_out: tuple[LeftOut, ...] = ()
     identified: bool = True
     synthetic: bool = False
+    row_numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    other_columns: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def __post_init__(self) -> None:
+        if len(self.row_numbers) != len(self.scores):
+            object.__setattr__(self, "row_numbers", np.arange(len(self.scores)))
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -85,3 +94,35 @@ class Cohort:
     def subjects(self) -> np.ndarray:
         """The subject of each case."""
         return np.array([case.subject for case in self.cases], dtype=object)
+
+    @property
+    def row_cases(self) -> np.ndarray:
+        """For each row of `scores`, the position of its case, or -1."""
+        cases = np.full(len(self.scores), -1)
+        for at, case in enumerate(self.cases):
+            cases[list(case.rows)] = at
+        return cases
+
+    @property
+    def row_subjects(self) -> np.ndarray:
+        """The subject of each row of `scores`."""
+        return self.subjects[self.row_cases]
+
+    def select(self, cases: np.ndarray) -> "Cohort":
+        """With only the cases at these rising positions, and their rows."""
+        return self.keep(np.isin(np.arange(len(self.cases)), cases))
+
+    def keep(self, kept: Sequence[bool] | np.ndarray) -> "Cohort":
+        """With only the cases that are marked in `kept`, and their rows."""
+        cases: list[Case] = []
+        rows: list[int] = []
+        for case in compress(self.cases, kept):
+            cases.append(replace(case, rows=tuple(range(len(rows), len(rows) + len(case.rows)))))
+            rows += case.rows
+        return replace(
+            self,
+            cases=tuple(cases),
+            scores=self.scores.iloc[rows].reset_index(drop=True),
+            row_numbers=self.row_numbers[rows],
+            other_columns=self.other_columns.reindex(np.flatnonzero(kept)).reset_index(drop=True),
+        )

@@ -8,6 +8,8 @@ import pandas as pd
 
 from latentjax.data.cohort import Cohort, Series
 from latentjax.data.features import Backbone, encode_series, image_at, image_count
+from latentjax.data.head_mask import head_alone
+from latentjax.data.slice_prints import SLICE_PRINT
 from latentjax.errors import InputError
 from latentjax.models.autoencoders import SCORES
 from latentjax.models.layers import Input
@@ -27,14 +29,14 @@ class Examples:
         index: For each input, `[examples, window]` positions in its bank, or -1 where the case lacks it.
         case: The position in the cohort of each example's case.
         sources: For each modality, the series and the slice at which each item starts.
-        slice_digests: For each case, digests of its slices' pixels.
+        slice_prints: For each case, a `SLICE_PRINT` of each of its slices.
     """
 
     banks: Mapping[str, np.ndarray]
     index: Mapping[str, np.ndarray]
     case: np.ndarray
     sources: Mapping[str, Sequence[tuple[Series, int]]] = field(default_factory=dict)
-    slice_digests: Sequence[np.ndarray] = ()
+    slice_prints: Sequence[np.ndarray] = ()
 
     def rows(self, cases: np.ndarray) -> np.ndarray:
         """The examples of `cases`, case after case in the order given."""
@@ -101,7 +103,7 @@ class Encoder:
         banks: dict[str, np.ndarray] = {}
         windows: dict[str, list[np.ndarray]] = {}
         sources: dict[str, list[tuple[Series, int]]] = {}
-        digests = [[np.empty(0, np.uint64)] for _ in cohort.cases]
+        digests = [[np.empty(0, SLICE_PRINT)] for _ in cohort.cases]
         for modality in self.modalities:
             assert self.backbone is not None
             triplets = modality in self.triplets
@@ -111,13 +113,17 @@ class Encoder:
             banks[modality] = encoded.features if owned else np.zeros((1, encoded.features.shape[1]), "f4")
             sources[modality] = [(one, at) for _, one in owned for at in range(image_count(one, triplets))]
             windows[modality] = _windows(cohort, modality, triplets, self.window if triplets else 1)
-            for (at, _), some in zip(owned, encoded.slice_digests, strict=True):
+            for (at, _), some in zip(owned, encoded.slice_prints, strict=True):
                 digests[at].append(some)
         if self.columns:
-            banks[SCORES] = _case_means(self._numbers(cohort.scores), cohort)
+            banks[SCORES] = self.scores(cohort)
             windows[SCORES] = list(np.arange(len(cohort.cases)).reshape(-1, 1, 1))
         index, case = _combine(windows)
         return Examples(banks, index, case, sources, [np.concatenate(some) for some in digests])
+
+    def scores(self, cohort: Cohort) -> np.ndarray:
+        """The bank of scores: each case's mean, with a column for each category."""
+        return _case_means(self._numbers(cohort.scores), cohort)
 
     @property
     def score_names(self) -> list[str]:
@@ -129,13 +135,13 @@ class Encoder:
         ]
 
     def images(self, examples: Examples, row: int) -> dict[str, np.ndarray]:
-        """The backbone's input at the middle of an example's window, for each modality that it has."""
+        """The head in the image at the middle of an example's window, for each modality that it has."""
         images = {}
         for modality in self.modalities:
             window = examples.index[modality][row]
             if window[0] >= 0:
                 series, position = examples.sources[modality][window[len(window) // 2]]
-                images[modality] = np.array(image_at(series.load(), position, modality in self.triplets))
+                images[modality] = head_alone(image_at(series.load(), position, modality in self.triplets))
         return images
 
     def _numbers(self, scores: pd.DataFrame) -> np.ndarray:
@@ -154,10 +160,10 @@ class Encoder:
 
 def columns_of(scores: pd.DataFrame) -> dict[str, tuple[str, ...] | None]:
     """The columns for an `Encoder`, sorted by name so that their order in the file changes nothing."""
-    return {
-        name: None if scores[name].dtype.kind == "f" else tuple(sorted(set(_folded(scores[name]).dropna())))
-        for name in sorted(scores.columns)
-    }
+    texts = scores.select_dtypes(exclude="floating")
+    # A text column that is empty here still needs a category, to keep its place.
+    categories = {name: tuple(sorted(set(_folded(column).dropna()))) or ("",) for name, column in texts.items()}
+    return {name: categories.get(name) for name in sorted(scores.columns)}
 
 
 def _case_means(scores: np.ndarray, cohort: Cohort) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 
 from latentjax import hosts, runtime
 from latentjax.data.cohort import IMAGE_SIZE, Series
+from latentjax.data.slice_prints import SLICE_PRINT, print_slices
 from latentjax.data.weights import load_weights, weights_digest
 from latentjax.errors import InputError
 from latentjax.models.resnet import ResNet50
@@ -34,6 +35,7 @@ class Backbone:
         source: A Hugging Face name or a folder.
         digest: Identifies the weights, so that a model never runs on others than it was trained with.
         tuned: The weights themselves, if they were fine-tuned and so exist nowhere else.
+        loaded: Holds the pretrained weights once they are read.
     """
 
     source: str
@@ -42,10 +44,12 @@ class Backbone:
     pooling: tuple[str, ...]
     precision: str
     tuned: Any = field(default=None, repr=False)
+    loaded: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def pretrained(cls, source: str, stage: int, pooling: tuple[str, ...], precision: str) -> "Backbone":
-        return cls(source, _pretrained(source, stage)[1], stage, pooling, precision)
+        params = load_weights(source, stage)
+        return cls(source, weights_digest(params), stage, pooling, precision, loaded={"params": params})
 
     def tuned_to(self, params: Any) -> "Backbone":
         """With other weights, and so with another digest and its own cached features."""
@@ -58,20 +62,20 @@ class Backbone:
     def params(self) -> Any:
         if self.tuned is not None:
             return self.tuned
-        params, digest = _pretrained(self.source, self.stage)
-        if digest != self.digest:
+        params = self.loaded.get("params") or load_weights(self.source, self.stage)
+        if weights_digest(params) != self.digest:
             raise InputError(
                 f"The model was trained on other ResNet-50 weights than those of {self.source}. "
                 "Give the folder that holds its weights with --weights."
             )
-        return params
+        return self.loaded.setdefault("params", params)
 
 
 class Encoded(NamedTuple):
-    """`features` has a row for each image, series after series; `slice_digests` an array for each series."""
+    """`features` has a row for each image, series after series; `slice_prints` an array for each series."""
 
     features: np.ndarray
-    slice_digests: list[np.ndarray]
+    slice_prints: list[np.ndarray]
 
 
 def image_count(series: Series, triplets: bool) -> int:
@@ -91,23 +95,24 @@ def encode_series(backbone: Backbone, series: Sequence[Series], triplets: bool, 
     encoded = _encode(backbone, own, triplets, title)
     if jax.process_count() == 1:
         return encoded
-    shares = [Encoded(*hosts.from_host(host, list(encoded))) for host in range(jax.process_count())]
-    digests = [one for share in shares for one in share.slice_digests]
-    return Encoded(np.concatenate([share.features for share in shares]), digests)
+    sent = [encoded.features, [one.view(np.uint8) for one in encoded.slice_prints]]
+    shares = [Encoded(*hosts.from_host(host, sent)) for host in range(jax.process_count())]
+    prints = [one.view(SLICE_PRINT) for share in shares for one in share.slice_prints]
+    return Encoded(np.concatenate([share.features for share in shares]), prints)
 
 
 def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title: str) -> Encoded:
     cache = FeatureCache(backbone)
     total = sum(image_count(one, triplets) for one in series)
     features = np.empty((total, backbone.module.features), np.float32)
-    slice_digests: list[np.ndarray] = []
+    slice_prints: list[np.ndarray] = []
     first_seen: dict[str, int] = {}
     repeats: dict[int, int] = {}
 
     def uncached() -> Iterator[tuple[str, np.ndarray]]:
         row = 0
-        for slices, digests in runtime.ahead(_load, series, min(runtime.cores(), 8)):
-            slice_digests.append(_telling(slices, digests))
+        for slices, digests, prints in runtime.ahead(_load, series, min(runtime.cores(), 8)):
+            slice_prints.append(prints)
             span = 3 if triplets else 1
             for position in range(len(slices) - span + 1):
                 key = hashlib.sha256(b"".join(digests[position : position + span])).hexdigest()
@@ -135,7 +140,7 @@ def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title:
         for done in runtime.ahead(extract, batches, extractor.threads):
             bar.update(done)
     features[list(repeats)] = features[list(repeats.values())]
-    return Encoded(features, slice_digests)
+    return Encoded(features, slice_prints)
 
 
 class Extractor:
@@ -200,24 +205,13 @@ def _checksum(values: bytes) -> bytes:
     return zlib.crc32(values).to_bytes(4)
 
 
-@functools.lru_cache(maxsize=1)
-def _pretrained(source: str, stage: int) -> tuple[Any, str]:
-    params = load_weights(source, stage)
-    return params, weights_digest(params)
-
-
 @functools.cache
 def _compiled(module: ResNet50) -> Callable[..., jax.Array]:
     apply = functools.partial(module.apply, one_by_one=jax.default_backend() == "cpu")
     return jax.pmap(apply, runtime.DEVICE_AXIS, in_axes=(None, 0), devices=jax.local_devices())  # type: ignore[return-value]
 
 
-def _load(series: Series) -> tuple[np.ndarray, list[bytes]]:
+def _load(series: Series) -> tuple[np.ndarray, list[bytes], np.ndarray]:
     slices = np.ascontiguousarray(series.load())
-    return slices, [hashlib.sha256(one.data).digest() for one in slices]
-
-
-def _telling(slices: np.ndarray, digests: list[bytes]) -> np.ndarray:
-    """Short digests of the slices that show something. Different people do share blank frames."""
-    edges = (slices[:, ::4, 1:] != slices[:, ::4, :-1]).mean(axis=(1, 2, 3))
-    return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")[edges > 0.02]
+    digests = [hashlib.sha256(one.data).digest() for one in slices]
+    return slices, digests, print_slices(slices, digests)

@@ -16,7 +16,7 @@ def fit_encoding(scores: np.ndarray, weights: np.ndarray, bins: int) -> Encoding
     """
     missing = np.isnan(scores)
     known = weights[:, None] * ~missing
-    edges = _quantiles(scores, known, np.linspace(0, 1, bins + 1))
+    edges = weighted_quantiles(scores, known, np.linspace(0, 1, bins + 1))
     start, width = edges[:, :-1], np.diff(edges)
     slope = np.divide(1, width, out=np.zeros_like(width), where=width > 1e-30)
     known = (known / np.maximum(known.sum(axis=0), 1e-30)).astype(np.float32)
@@ -35,7 +35,7 @@ def fit_encoding(scores: np.ndarray, weights: np.ndarray, bins: int) -> Encoding
     return Encoding(*(part.astype(np.float32) for part in (start, slope, centre, scale)))  # type: ignore[arg-type]
 
 
-def _quantiles(scores: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def weighted_quantiles(scores: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """`[scores, levels]`. NumPy's weighted `nanquantile` loops over columns in Python, which is too slow."""
     order = np.argsort(scores, axis=0)
     ordered = np.take_along_axis(scores, order, axis=0)

@@ -11,8 +11,11 @@ from safetensors import SafetensorError, safe_open
 
 from latentjax.errors import InputError
 from latentjax.models.resnet import BLOCKS
+from latentjax.settings import DEFAULT_WEIGHTS
 
 WEIGHTS_FILE = "model.safetensors"
+# A repository can change, and a result must not.
+REVISIONS = {DEFAULT_WEIGHTS: "34c2154c194f829b11125337b98c8f5f9965ff19"}
 BATCH_NORM_EPSILON = 1e-5
 
 
@@ -26,6 +29,10 @@ def load_weights(source: str, stages: int) -> dict[str, Any]:
     try:
         with safe_open(path, "np") as tensors:
             names = _torchvision_names if "conv1.weight" in set(tensors.keys()) else _transformers_names
+            # ResNet-101 and ResNet-152 have every tensor of ResNet-50, and further blocks.
+            further = {f"{names(stage, blocks, 0)[0]}.weight" for stage, blocks in enumerate(BLOCKS, start=1)}
+            if further & set(tensors.keys()):
+                raise InputError(f"{path} is another network than ResNet-50, with more blocks. Give ResNet-50 weights.")
             for place, channels, stage, block, layer in _layers(stages):
                 folded = _fold(tensors, *names(stage, block, layer))
                 if folded["bias"].shape != (channels,):
@@ -55,8 +62,9 @@ def locate_weights(source: str) -> Path:
 
     try:
         # A copy on disk is used without asking the network, which many hospitals block.
-        cached = try_to_load_from_cache(source, WEIGHTS_FILE)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(source, WEIGHTS_FILE))
+        revision = REVISIONS.get(source)
+        cached = try_to_load_from_cache(source, WEIGHTS_FILE, revision=revision)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(source, WEIGHTS_FILE, revision=revision))
     except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
         raise InputError(
             f"'{source}' is no folder, and its {WEIGHTS_FILE} could not be downloaded from Hugging Face "

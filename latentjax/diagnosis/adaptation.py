@@ -9,10 +9,10 @@ import numpy as np
 
 from latentjax import runtime
 from latentjax.adapt_settings import AdaptSettings
+from latentjax.checks.fingerprints import possibly_seen, seen_subjects, take_fingerprints
 from latentjax.data.cohort import Cohort
 from latentjax.data.examples import case_weights
 from latentjax.data.splits import Labels
-from latentjax.diagnosis.fingerprints import name_some, seen_subjects
 from latentjax.diagnosis.fitting import assemble, calibration_of
 from latentjax.diagnosis.inheritance import inherit_network, inherit_prototypes, narrow_encoder, narrow_network
 from latentjax.diagnosis.learning import Family, Trained, learn
@@ -20,7 +20,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Clusters, distances
 from latentjax.diagnosis.storage import identity
 from latentjax.diagnosis.study import Study, check_training_set, choose_positive, find_class, label_cases
-from latentjax.errors import InputError
+from latentjax.errors import InputError, name_some
 from latentjax.training.inference import run_network
 from latentjax.training.students import Lesson, train_student
 
@@ -43,11 +43,8 @@ class Opinion(NamedTuple):
     suspects: list[str]
 
 
-def adapt_model(
-    teacher: Model, cohort: Cohort, inputs: Collection[str], options: Mapping[str, Any], settings: AdaptSettings
-) -> Model:
-    """A student of `teacher` on `inputs`. `cohort` may hold more of the teacher's inputs than those."""
-    study = student_study(teacher, cohort, inputs, options)
+def adapt_model(teacher: Model, cohort: Cohort, study: Study, settings: AdaptSettings) -> Model:
+    """A student of `teacher` on the inputs of `study`. `cohort` may hold more of the teacher's inputs than those."""
     opinion = consult(teacher, cohort)
     settings = dataclasses.replace(settings, inherit=_may_inherit(teacher, study, opinion, settings.inherit))
     (family,) = learn(study, [study.cases], (study.settings.seed, 0))
@@ -68,7 +65,7 @@ def student_study(teacher: Model, cohort: Cohort, inputs: Collection[str], optio
     labels = label_cases(cohort, teacher.classes)
     check_training_set(cohort, labels, np.arange(len(cases)), settings)
     reading = dataclasses.replace(teacher.reading, inputs=tuple(inputs), ignore=())
-    positive = choose_positive(teacher.classes, settings.positive)
+    positive = choose_positive(teacher.classes, settings.positive, reading.label)
     return Study(cohort, reading, settings, encoder, encoder(cohort), labels, positive)
 
 
@@ -77,17 +74,12 @@ def consult(teacher: Model, cohort: Cohort) -> Opinion:
     encoder = narrow_encoder(teacher.encoder, inputs)
     examples, cases = encoder(cohort), np.arange(len(cohort.cases))
     logits, latents = run_network(narrow_network(teacher, encoder), examples, examples.rows(cases))
-    suspects: list[str] = []
-    for prints in teacher.fingerprints:
-        if not (len(prints.slices) and encoder.modalities) and not {*prints.columns} <= inputs:
-            named = cohort.identified and len(prints.names)
-            suspects += seen_subjects([prints], cohort, examples, True) if named else list(cohort.subjects)
     return Opinion(
         teacher.calibration.probabilities(examples.pool(logits, cases)),
         examples.pool(latents, cases),
         inputs >= {*teacher.encoder.modalities, *teacher.encoder.columns},
         seen_subjects(teacher.fingerprints, cohort, examples),
-        list(dict.fromkeys(suspects)),
+        possibly_seen(teacher.fingerprints, cohort, examples),
     )
 
 
@@ -122,7 +114,10 @@ def teach(teacher: Model, study: Study, family: Family, opinion: Opinion, settin
     }
     return dataclasses.replace(
         student,
-        fingerprints=(*teacher.fingerprints, *student.fingerprints),
+        fingerprints=(
+            *teacher.fingerprints,
+            take_fingerprints(study.cohort, family[0].examples, family[0].plan.split.train),
+        ),
         history=(*teacher.history, record),
         synthetic=teacher.synthetic or student.synthetic,
         parent=record["parent"],

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from latentjax.data.cohort import IMAGE_SIZE
+from latentjax.checks.fingerprints import take_fingerprints
+from latentjax.checks.score_profile import fit_profile
+from latentjax.data.cohort import IMAGE_SIZE, Cohort
 from latentjax.data.examples import case_weights
 from latentjax.data.splits import Labels
 from latentjax.diagnosis.calibration import Calibration, fit_calibration, log_prior
-from latentjax.diagnosis.fingerprints import take_fingerprints
 from latentjax.diagnosis.learning import Family, Trained, held_out, learn, out_of_fold
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Clusters, Prototypes, cluster, describe, distances
-from latentjax.diagnosis.referral import Referral, fit_referral, fit_spans, novelty
+from latentjax.diagnosis.referral import Referral, fit_referral, fit_spans, novelty, widen_reach
 from latentjax.diagnosis.study import Study, check_training_set
 from latentjax.models.autoencoders import SCORES
 from latentjax.training.inference import run_network
@@ -27,13 +28,26 @@ class Fitted:
     model: Model
     trained: Trained
 
+    def finished(self, cohort: Cohort) -> Model:
+        """The model with the fingerprints of its training data, which only a model that is kept needs."""
+        prints = take_fingerprints(cohort, self.trained.examples, self.trained.plan.split.train)
+        return dataclasses.replace(self.model, fingerprints=(prints,))
+
 
 def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> Iterator[Fitted]:
-    """A model for each set of cases, which depends on no case outside that set."""
+    """A model for each set of cases, which depends on no case outside that set. See `Fitted.finished`."""
     for cases in training_sets:
         check_training_set(study.cohort, study.labels, cases, study.settings)
-    for family in learn(study, training_sets, (study.settings.seed, repeat)):
-        yield Fitted(model_of(study, family), family[0])
+    # Sets that have the same categories are trained together, as their networks have one shape.
+    studies = [study.knowing_only(cases) for cases in training_sets]
+    shapes = [tuple(own.encoder.columns.items()) for own in studies]
+    families = {}
+    for shape, own in dict(zip(shapes, studies, strict=True)).items():
+        folds = [at for at, other in enumerate(shapes) if other == shape]
+        families[shape] = learn(own, [training_sets[at] for at in folds], (study.settings.seed, repeat), folds)
+    for shape, own in zip(shapes, studies, strict=True):
+        family = next(families[shape])
+        yield Fitted(model_of(own, family), family[0])
 
 
 def model_of(study: Study, family: Family) -> Model:
@@ -49,6 +63,7 @@ def assemble(study: Study, family: Family, clusterings: list[Clusters], prototyp
     labelled = labels.labelled(cases)
     calibration = calibration_of(family, labels)
     referral = _referral(study, family, clusterings, calibration) if len(family) > 1 else None
+    spans, columns = fit_spans(final.examples, labels, cases), final.encoder.columns
     record: dict[str, Any] = {
         "step": step,
         "subjects": dict(zip(labels.classes, labels.subject_counts(cases).tolist(), strict=True)),
@@ -63,9 +78,11 @@ def assemble(study: Study, family: Family, clusterings: list[Clusters], prototyp
         network=final.network,
         prototypes=dataclasses.replace(prototypes, radius=_radius(final, clusterings[0], labelled)),
         calibration=calibration,
-        spans=fit_spans(final.examples, labels, cases),
+        spans=spans,
         referral=referral,
-        fingerprints=(take_fingerprints(study.cohort, final.examples, cases),),
+        reach=widen_reach(referral.novelty if referral else {}, spans, final.examples, cases),
+        profile=fit_profile(study.cohort.select(cases), columns, labels.codes[cases]) if columns else None,
+        fingerprints=(),
         history=(record,),
         synthetic=study.cohort.synthetic,
     )

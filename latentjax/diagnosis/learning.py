@@ -61,9 +61,12 @@ class Trained:
 Family = list[Trained]
 
 
-def learn(study: Study, training_sets: Sequence[np.ndarray], seed: tuple[int, ...]) -> Iterator[Family]:
-    """A family for each training set. None of them sees a case outside its set."""
-    plans = [plan_family(study, cases, (*seed, at)) for at, cases in enumerate(training_sets)]
+def learn(
+    study: Study, training_sets: Sequence[np.ndarray], seed: tuple[int, ...], numbers: Sequence[int] | None = None
+) -> Iterator[Family]:
+    """A family for each training set. None of them sees a case outside its set. `numbers` are the sets' folds."""
+    folds = zip(numbers or range(len(training_sets)), training_sets, strict=True)
+    plans = [plan_family(study, cases, (*seed, at)) for at, cases in folds]
     study, run = _with_pretrained_backbone(study), current_run()
     if not study.encoder.columns:
         return _scan_families(study, plans, run)

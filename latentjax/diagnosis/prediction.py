@@ -5,14 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentjax.checks.score_profile import LACKING, LEAST_LACKING, OUT_OF_RANGE, lacking_share, score_doubts
+from latentjax.checks.screening import NO_INPUT
 from latentjax.data.cohort import Cohort
 from latentjax.data.examples import Examples
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
-from latentjax.diagnosis.referral import novelty
+from latentjax.diagnosis.referral import FAR_NOVELTY, novelty
 from latentjax.diagnosis.study import find_class
 from latentjax.models.autoencoders import SCORES, Ensemble
 from latentjax.training.inference import run_network
+
+FAR_OUTSIDE = "an input is far outside anything seen in training"
 
 
 class Diagnoses(NamedTuple):
@@ -24,6 +28,7 @@ class Diagnoses(NamedTuple):
         distances: Their mean distance from each prototype.
         counts: How many of them are nearest to each prototype, as in the paper's Table III.
         typical: The one nearest to the case's prototype, as a row of the `Examples`.
+        unanswered: Whether it has no input, or one so unlike the training data that no answer means anything.
     """
 
     table: pd.DataFrame
@@ -31,10 +36,26 @@ class Diagnoses(NamedTuple):
     distances: np.ndarray
     counts: np.ndarray
     typical: np.ndarray
+    unanswered: np.ndarray
+
+    @property
+    def answers(self) -> pd.DataFrame:
+        """`table` as users get it, in which an unanswered case has only its reasons."""
+        if not self.unanswered.any():
+            return self.table
+        table = self.table.astype({"prototype": "Int64"})
+        withheld = table.filter(regex=r"^(predicted|p_.*|prototype.*|distance|annotation|vote|single_.*)$")
+        return table.assign(**withheld.mask(pd.Series(self.unanswered), axis=0))
 
 
-def diagnose(model: Model, cohort: Cohort, examples: Examples, cases: np.ndarray | None = None) -> Diagnoses:
-    """Diagnoses `cases`, by default all. `examples` is what the model's encoder made of `cohort`."""
+def diagnose(
+    model: Model, cohort: Cohort, examples: Examples, cases: np.ndarray | None = None, own_cohort: bool = False
+) -> Diagnoses:
+    """Diagnoses `cases`, by default all. `examples` is what the model's encoder made of `cohort`.
+
+    If it is the model's `own_cohort`, as in cross-validation, an extreme score is a part of what is being
+    measured, so that case is referred and still answered.
+    """
     cases = np.arange(len(cohort.cases)) if cases is None else cases
     rows = examples.rows(cases)
     logits, latents = run_network(model.network, examples, rows)
@@ -59,7 +80,16 @@ def diagnose(model: Model, cohort: Cohort, examples: Examples, cases: np.ndarray
     )
     table = table.drop(columns=[name for name in ("visit", "label") if table[name].isna().all()])
     missing, blank = _missing(model, examples, cases)
-    reasons = {"no usable input": blank, **_doubts(model, table, probabilities, examples, cases)}
+    novelties = novelty(model.spans, examples, cases)
+    reasons, far = _doubts(model, table, probabilities, novelties), np.zeros(len(cases), bool)
+    if model.encoder.columns:
+        doubts, far = _score_doubts(model, cohort, cases)
+        reasons |= {reason: reasons.get(reason, False) | applies for reason, applies in doubts.items()}
+        far &= not own_cohort
+    for name, reach in model.reach.items():
+        far |= novelties[name] > FAR_NOVELTY * reach
+    reasons = {reason: applies & ~blank for reason, applies in {FAR_OUTSIDE: far, **reasons}.items()}
+    reasons = {NO_INPUT: blank, **reasons}
     table["refer"] = np.any(list(reasons.values()), axis=0)
     table["refer_reason"] = _joined(reasons)
     table["missing"] = missing
@@ -74,7 +104,7 @@ def diagnose(model: Model, cohort: Cohort, examples: Examples, cases: np.ndarray
     counts = np.zeros(mean_apart.shape, int)
     np.add.at(counts, (owner, apart.argmin(axis=1)), 1)
     typical = rows[np.lexsort((apart[np.arange(len(rows)), nearest[owner]], owner))[np.cumsum(sizes) - sizes]]
-    return Diagnoses(table, examples.pool(latents, cases), mean_apart, counts, typical)
+    return Diagnoses(table, examples.pool(latents, cases), mean_apart, counts, typical, blank | far)
 
 
 def _spelling(label: str, model: Model) -> str:
@@ -82,13 +112,23 @@ def _spelling(label: str, model: Model) -> str:
     return find_class(label, model.classes) or label
 
 
+def _score_doubts(model: Model, cohort: Cohort, cases: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """As `score_doubts`. Without a profile, only the number of missing scores can be judged."""
+    chosen, places, columns = cohort.select(cases), np.unique(cases, return_inverse=True)[1], model.encoder.columns
+    if model.profile is None:
+        lacking = lacking_share(chosen, columns, np.zeros(len(columns))) > LEAST_LACKING
+        return {LACKING: lacking[places]}, np.zeros(len(cases), bool)
+    doubts, far = score_doubts(model.profile, chosen, columns)
+    return {reason: applies[places] for reason, applies in doubts.items()}, far[places]
+
+
 def _doubts(
-    model: Model, table: pd.DataFrame, probabilities: np.ndarray, examples: Examples, cases: np.ndarray
+    model: Model, table: pd.DataFrame, probabilities: np.ndarray, novelties: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     doubts = {}
     if referral := model.referral:
-        for name, values in novelty(model.spans, examples, cases).items():
-            reason = "a score is out of range" if name == SCORES else f"{name} is unlike the training scans"
+        for name, values in novelties.items():
+            reason = OUT_OF_RANGE if name == SCORES else f"{name} is unlike the training scans"
             doubts[reason] = values > referral.novelty[name]
         doubts["far from every prototype"] = table["distance"] > referral.distance * model.prototypes.radius
         doubts["uncertain"] = np.sort(probabilities, axis=1)[:, -2] >= referral.runner_up

@@ -1,11 +1,13 @@
 """Which subjects a model should not be trusted on. Thresholds are conformal quantiles of held-out subjects."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from latentjax.checks.score_profile import SCORE_TOLERANCE
 from latentjax.data.examples import Examples
 from latentjax.data.feature_scaling import feature_moments
 from latentjax.data.splits import Labels
@@ -15,8 +17,10 @@ from latentjax.models.autoencoders import SCORES
 FALSE_ALARMS = 0.01
 # A second class this probable is always worth a look, however well the held-out subjects went.
 CLOSE_CALL = 0.4
-# Bounds on how far outside its training range a score may lie, in widths of that range.
-SCORE_TOLERANCE = (0.5, 2.0)
+# Images this many times as novel as any in training get no answer. Noise is 3 times or more, another hospital under 2.
+FAR_NOVELTY = 2.5
+
+log = logging.getLogger(__name__)
 
 
 class Span(NamedTuple):
@@ -74,6 +78,14 @@ def novelty(spans: Mapping[str, Span], examples: Examples, cases: np.ndarray) ->
     return result
 
 
+def widen_reach(
+    reach: Mapping[str, float], spans: Mapping[str, Span], examples: Examples, cases: np.ndarray
+) -> dict[str, float]:
+    """For each modality, the greatest novelty that a model has met, once it has also learnt from `cases`."""
+    met = novelty({name: span for name, span in spans.items() if name != SCORES}, examples, cases)
+    return {name: max(float(values.max()), reach.get(name, 1.0)) for name, values in met.items()}
+
+
 def fit_referral(
     true_probability: np.ndarray,
     distance: np.ndarray,
@@ -84,15 +96,27 @@ def fit_referral(
     """From out-of-fold values for each case.
 
     For all but a share `risk` of subjects, the true class is at least as probable as `runner_up`. So at most that
-    share is misdiagnosed and not referred.
+    share is misdiagnosed and not referred. With too few subjects to show that, everyone is referred.
     """
     limits = {name: _conformal(values, weights, FALSE_ALARMS) for name, values in novelties.items()}
     if SCORES in limits:
         limits[SCORES] = float(np.clip(limits[SCORES], *SCORE_TOLERANCE))
+    subjects = round(weights.sum())
+    enough = risk * (subjects + 1) >= 1 - 1e-9
+    if not enough:
+        _warn_of_risk(risk, subjects)
     return Referral(
-        runner_up=min(-_conformal(-true_probability, weights, risk), CLOSE_CALL),
+        runner_up=min(-_conformal(-true_probability, weights, risk), CLOSE_CALL) if enough else 0.0,
         distance=_conformal(distance, weights, FALSE_ALARMS),
         novelty=limits,
+    )
+
+
+def _warn_of_risk(risk: float, subjects: int) -> None:
+    log.warning(
+        "%d subjects cannot show a risk as low as --referral_risk=%g, so everyone is referred. Raise it to %.3f, "
+        "or train on %d subjects.",
+        *(subjects, risk, np.ceil(1000 / (subjects + 1)) / 1000, np.ceil(1 / risk - 1)),
     )
 
 

@@ -1,7 +1,7 @@
 """A cohort made ready for fitting: its labels, its settings and its encoded examples."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,17 +10,13 @@ from latentjax.data.examples import Encoder, Examples, columns_of
 from latentjax.data.features import Backbone
 from latentjax.data.splits import Labels
 from latentjax.data.tables.labels import fold_label
+from latentjax.diagnosis.positive_class import name_positive
 from latentjax.errors import InputError
+from latentjax.models.autoencoders import SCORES
 from latentjax.reading import Reading
-from latentjax.settings import Settings
+from latentjax.settings import DEFAULT_WEIGHTS, Settings
 
 MOST_CLASSES = 50
-_UNAFFECTED = re.compile(
-    r"0|no|false|neg(ative)?|h|hc|cn|nc|cu|ctrl?|co|clear|well|unaffected|unimpaired"
-    r"|.*\b(healthy|controls?|normal)\b.*|(non|not|no)\b.*|npd"
-)
-
-_DISEASE = re.compile(r"^(pd|ad)\b|parkinson|alzheimer|dement")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +33,26 @@ class Study:
     def cases(self) -> np.ndarray:
         return np.arange(len(self.cohort.cases))
 
+    def knowing_only(self, cases: np.ndarray) -> "Study":
+        """With only the categories that occur among `cases`, so that any other is unknown to their model."""
+        columns = columns_of(self.cohort.scores.iloc[[row for at in cases for row in self.cohort.cases[at].rows]])
+        if columns == self.encoder.columns:
+            return self
+        encoder = replace(self.encoder, columns=columns)
+        examples = replace(self.examples, banks={**self.examples.banks, SCORES: encoder.scores(self.cohort)})
+        return replace(self, encoder=encoder, examples=examples)
+
 
 def prepare(cohort: Cohort, reading: Reading, settings: Settings) -> Study:
     """Checks the labels, then encodes the cohort. Nothing is fitted here, so folds may share the result."""
     labels = check_labels(cohort, settings)
-    positive = choose_positive(cohort.classes, settings.positive)
+    positive = choose_positive(cohort.classes, settings.positive, reading.label)
     backbone = None
     if cohort.modalities:
         backbone = Backbone.pretrained(settings.weights, settings.stage, settings.pooling, settings.precision)
+    # Settings are stored, and a folder's path would say where, and often by whom, the model was trained.
+    if backbone is None or Path(settings.weights).is_dir():
+        settings = replace(settings, weights=DEFAULT_WEIGHTS)
     triplets = tuple(name for name in cohort.modalities if name in map(str.lower, reading.triplets))
     encoder = Encoder(cohort.modalities, triplets, settings.window, backbone, columns_of(cohort.scores))
     return Study(cohort, reading, settings, encoder, encoder(cohort), labels, positive)
@@ -99,12 +107,6 @@ def match_class(label: str, classes: tuple[str, ...]) -> str:
     return name
 
 
-def choose_positive(classes: tuple[str, ...], named: str | None) -> str | None:
-    """The class that counts as disease. Unless named: of two, the one so called, or else the last."""
-    if named is not None:
-        return match_class(named, classes)
-    if len(classes) > 2:
-        return None
-    affected = [name for name in classes if not _UNAFFECTED.fullmatch(re.sub("[_-]", " ", name.casefold()))]
-    diseased = [name for name in affected if _DISEASE.search(name.casefold())]
-    return (diseased or affected or classes)[-1]
+def choose_positive(classes: tuple[str, ...], named: str | None, column: str | None = None) -> str | None:
+    """The class that counts as disease: the one `named`, or else the one that is called so, if any."""
+    return name_positive(classes, column) if named is None else match_class(named, classes)

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentjax.diagnosis.fingerprints import name_some, take_fingerprints
+from latentjax.checks.fingerprints import take_fingerprints
+from latentjax.checks.score_profile import widen_profile
 from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.old_subjects import count_old_subjects
+from latentjax.diagnosis.referral import widen_reach
 from latentjax.diagnosis.requirements import NEW, Group, Requirements, gather_requirements
 from latentjax.diagnosis.retraining import retrain
 from latentjax.diagnosis.storage import identity
 from latentjax.diagnosis.verification import MOST_DRIFT, verify
-from latentjax.errors import InputError
+from latentjax.errors import InputError, name_some
 from latentjax.update_settings import UpdateSettings
 
 # Each step solves a dense system with a row for every inequality that is close to binding.
@@ -47,7 +50,9 @@ class Update(NamedTuple):
                 lines.append(f"Old subjects that changed {what}: {count}.")
         lines += [f"Not checked: {what}." for what in record["not_checked"]]
         lines.append(f"The weights changed by {record['weight_change']['relative']:.1%}.")
-        if not record["annotations_valid"]:
+        if record["annotations_valid"] is None:
+            lines.append("The annotations hold for the exemplars. For the old subjects not checked, that is unknown.")
+        elif not record["annotations_valid"]:
             lines.append("The latents moved, so the annotations may no longer hold. Have them reviewed.")
         return "\n".join(lines)
 
@@ -55,6 +60,7 @@ class Update(NamedTuple):
 def update_model(model: Model, new: Group, old: Group | None, settings: UpdateSettings) -> Update:
     """A child of `model` that gives every new case its label, or else `InputError`."""
     _check_new(new, settings)
+    counts = count_old_subjects(model, new, old)
     required = gather_requirements(model, new, old, settings)
     if pairs := required.contradictions():
         raise InputError(
@@ -62,19 +68,23 @@ def update_model(model: Model, new: Group, old: Group | None, settings: UpdateSe
             "No model was written. Correct a label, or leave one of each pair out."
         )
     child = retrain(model, required, settings)
-    record, subjects = verify(model, child, new, old)
+    record, subjects = verify(model, child, new, old, counts.unchecked)
     # A label learnt by a hair is a tie between conflicting subjects, which other hardware may break.
     least = np.where(required.role[required.case] == NEW, settings.margin / 10, 0)
     unmet = ~(required.leads(child) >= least)
     misdiagnosed = unmet[required.winner < len(model.classes)].any()
     learnt = record["new"]["right"] == record["new"]["subjects"] and not misdiagnosed
-    if not learnt or (settings.hold == "latents" and not record["annotations_valid"]):
+    if not learnt or (settings.hold == "latents" and record["annotations_valid"] is False):
         raise InputError(_refusal(model, required, np.unique(required.case[unmet]), record))
 
     groups = [new, old] if old else [new]
     record = {"step": "update", "parent": identity(model), **record, "settings": dataclasses.asdict(settings)}
+    record["subjects_learnt"] = counts.learnt
+    profile = model.profile and widen_profile(model.profile, new.cohort.select(new.cases), model.encoder.columns)
     child = dataclasses.replace(
         child,
+        reach=widen_reach(model.reach, model.spans, new.examples, new.cases),
+        profile=profile,
         fingerprints=(*model.fingerprints, *(take_fingerprints(*group) for group in groups)),
         history=(*model.history, record),
         synthetic=model.synthetic or any(group.cohort.synthetic for group in groups),

@@ -18,8 +18,13 @@ MOST_DRIFT = 0.01
 LEAST_KEPT = 0.99
 
 
-def verify(before: Model, after: Model, new: Group, old: Group | None) -> tuple[dict[str, Any], pd.DataFrame]:
-    """A record that is fit for JSON and free of identifiers, and a row for each case before and after."""
+def verify(
+    before: Model, after: Model, new: Group, old: Group | None, unchecked: int = 0
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """A record that is fit for JSON and free of identifiers, and a row for each case before and after.
+
+    `unchecked` subjects were trained on, but are in neither group.
+    """
     groups = {"new": new, "old": old} if old else {"new": new}
     tables = {name: _compare(before, after, group).assign(data=name) for name, group in groups.items()}
     exemplars = _exemplars(after)
@@ -28,14 +33,20 @@ def verify(before: Model, after: Model, new: Group, old: Group | None) -> tuple[
         "old": _count(tables["old"]) if old else None,
         "exemplars": exemplars,
         "weight_change": _weight_change(before, after),
-        "not_checked": [] if old else ["whether old subjects keep their prototype and diagnosis (no old data)"],
+        "not_checked": [],
     }
+    if unchecked:
+        why = "they are not in the old data" if old else "no old data"
+        record["not_checked"].append(f"whether {unchecked} old subjects keep their prototype and diagnosis ({why})")
     for name, (cohort, _, _) in groups.items():
         if unread := {item.subject for item in cohort.left_out} - {None, *cohort.subjects}:
             record["not_checked"].append(f"{len(unread)} {name} subject(s) who could not be read")
     steady = all(one["kept_prototype"] and one["drift"] <= MOST_DRIFT for one in exemplars)
-    kept = 1 - record["old"]["changed_prototype"] / record["old"]["subjects"] if old else 1
-    record["annotations_valid"] = steady and kept >= LEAST_KEPT
+    checked, changed = (record["old"][name] if old else 0 for name in ("subjects", "changed_prototype"))
+    holds = steady and checked - changed >= LEAST_KEPT * checked
+    # Those who were not checked may all have changed.
+    proven = checked - changed >= LEAST_KEPT * (checked + unchecked)
+    record["annotations_valid"] = holds and (proven or None)
     return record, pd.concat(tables.values(), ignore_index=True)
 
 

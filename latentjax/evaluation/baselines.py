@@ -35,6 +35,8 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
     majority = pd.concat([once.assign(repeat=at + 1) for at in range(len(repeats))])
     baselines = {"majority": majority, **conventional_baselines(study, repeats)}
     features = {"age_and_sex": _demographics(cases), "acquisition": _acquisition(cases)}
+    if len({cases[at].site for at in tested}) > 1:
+        features["site"] = pd.get_dummies([case.site or "" for case in cases], dtype=float).to_numpy()
     if len(study.examples.banks) > 1:
         features |= {f"only_{name}": each for name, each in case_features(study.examples).items()}
     features["binding_ratio"] = _binding_ratios(cases)[:, None]
@@ -49,17 +51,20 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
 
 
 def fixed_baselines(
-    model: Model, cohort: Cohort, examples: Examples, labels: Labels, cases: np.ndarray
+    model: Model, cohort: Cohort, examples: Examples, labels: Labels, cases: np.ndarray, positive: str | None
 ) -> dict[str, pd.DataFrame]:
-    """Those that need no training: the majority, the model on each input alone, and the binding ratio."""
+    """Those that need no training: the majority, each site's, the model on each input alone, the binding ratio."""
     baselines = {"majority": _majority(cohort, labels, cases)}
+    sites = np.array([cohort.cases[at].site or "" for at in cases])
+    if len(set(sites)) > 1:
+        baselines["site"] = pd.concat(_majority(cohort, labels, cases[sites == site]) for site in np.unique(sites))
     for name in examples.banks if len(examples.banks) > 1 else ():
         if len(having := cases[~np.isnan(_pooled(examples, name)[cases]).all(axis=1)]):
             logits = run_network(model.network, _alone(examples, name), examples.rows(having)).logits
             probabilities = model.calibration.probabilities(examples.pool(logits, having))
             baselines[f"only_{name}"] = _table(cohort, labels, having, probabilities)
     ratios = _binding_ratios([cohort.cases[at] for at in cases])
-    if len(labels.classes) == 2 and (known := ~np.isnan(ratios)).any():
+    if len(labels.classes) == 2 and positive and (known := ~np.isnan(ratios)).any():
         # No threshold is fitted, so only the order counts: low binding points to disease.
         baselines["binding_ratio"] = _cases(cohort, labels, cases[known]).assign(score=-ratios[known])
     return baselines

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from latentjax.data.splits import Split, hold_out, stratified_folds
-from latentjax.diagnosis.fingerprints import check_distinct_subjects, name_some
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import Diagnoses, diagnose
 from latentjax.diagnosis.study import Study, check_training_set
-from latentjax.errors import InputError
+from latentjax.errors import InputError, name_some
+from latentjax.evaluation.metrics import with_sites
 from latentjax.evaluation.options import Folding
 
 # For each repeat, its folds.
@@ -29,7 +29,6 @@ class Fold(NamedTuple):
 
 def make_splits(study: Study, folding: Folding) -> Repeats:
     """The folds depend on the seed, the subjects and their labels, so runs on other inputs can be paired."""
-    check_distinct_subjects(study.cohort, study.examples)
     if folding.by_site:
         return [_site_splits(study)] * folding.repeats
     return [
@@ -42,14 +41,14 @@ def run_folds(study: Study, repeats: Repeats) -> Iterator[Fold]:
     for repeat, splits in enumerate(repeats):
         models = fit(study, [split.train for split in splits], repeat)
         for fold, (split, fitted) in enumerate(zip(splits, models, strict=True)):
-            diagnoses = diagnose(fitted.model, study.cohort, fitted.trained.examples, split.test)
-            table = diagnoses.table.set_axis(split.test).assign(fold=fold + 1, repeat=repeat + 1)
+            diagnoses = diagnose(fitted.model, study.cohort, fitted.trained.examples, split.test, own_cohort=True)
+            table = diagnoses.answers.set_axis(split.test).assign(fold=fold + 1, repeat=repeat + 1)
             yield Fold(fitted, diagnoses, table)
 
 
 def out_of_fold(study: Study, repeats: Repeats) -> pd.DataFrame:
     """A prediction for each labelled case in each repeat, by a model that never saw its subject."""
-    return join_folds([fold.table for fold in run_folds(study, repeats)])
+    return with_sites(join_folds([fold.table for fold in run_folds(study, repeats)]), study.cohort)
 
 
 def join_folds(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Each metric with every subject's influence on it. A subject weighs 1, however many visits they have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,14 +17,21 @@ class Answers:
     Attributes:
         truth: `[cases]`.
         subject: `[cases]`.
-        predicted: `[repeats, cases]`.
+        predicted: `[repeats, cases]`, or -1 where the method gave no answer, which counts as wrong.
         probabilities: `[repeats, cases, classes]`, or None for a method that only names a class.
+        site: `[cases]`, all 0 where sites are not known.
     """
 
     truth: np.ndarray
     subject: np.ndarray
     predicted: np.ndarray
     probabilities: np.ndarray | None
+    site: np.ndarray
+
+    @property
+    def pooled(self) -> "Answers":
+        """As if everyone came from one site."""
+        return replace(self, site=np.zeros_like(self.site))
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -52,6 +59,8 @@ def estimate_all(answers: Answers, classes: int, positive: int | None) -> dict[s
     """Every metric that applies to the method. One is None where these subjects leave it undefined."""
     recalls = [answers.mean(answers.right, answers.truth == code) for code in range(classes)]
     found = {"accuracy": answers.mean(answers.right), "balanced_accuracy": _macro(recalls)}
+    if answers.site.any():
+        found["balanced_accuracy_within_sites"] = _balanced_within_sites(answers, classes)
     if positive is not None:
         found |= against_rest(answers, positive)
     if (probabilities := answers.probabilities) is None:
@@ -60,6 +69,9 @@ def estimate_all(answers: Answers, classes: int, positive: int | None) -> dict[s
     codes = [positive or 0] if classes == 2 else range(classes)
     aucs = [auc(answers, probabilities[..., code], answers.truth == code) for code in codes]
     found = {"auc": _macro(aucs), **found, "brier": answers.mean(np.square(errors).sum(axis=-1) / 2)}
+    if answers.site.any():
+        pooled = [auc(answers.pooled, probabilities[..., code], answers.truth == code) for code in codes]
+        found["pooled_auc"] = _macro(pooled)
     found["overconfidence"] = _signed(answers.mean(probabilities.max(axis=-1) - answers.right))
     if positive is not None:
         if classes > 2:
@@ -71,28 +83,59 @@ def estimate_all(answers: Answers, classes: int, positive: int | None) -> dict[s
 
 def against_rest(answers: Answers, code: int) -> dict[str, Estimate | None]:
     has, called = answers.truth == code, answers.predicted == code
+    cleared = ~called & (answers.predicted >= 0)
     return {
         "sensitivity": answers.mean(called, has),
-        "specificity": answers.mean(~called, ~has),
+        "specificity": answers.mean(cleared, ~has),
         "ppv": answers.mean(has, called),
-        "npv": answers.mean(~has, ~called),
+        "npv": answers.mean(~has, cleared),
     }
 
 
 def auc(answers: Answers, scores: np.ndarray, has: np.ndarray) -> Estimate | None:
-    """The mean over repeats of the AUC of `scores` `[repeats, cases]`, with DeLong's influences."""
-    ill, well = answers.weights * has, answers.weights * ~has
-    if not (ill.any() and well.any()):
+    """The mean over repeats of the AUC of `scores` `[repeats, cases]`, with DeLong's influences.
+
+    People are compared only within a site, so a score that tells sites apart earns nothing by that.
+    """
+    if not (sites := site_weights(answers, has)):
         return None
-    placements = np.empty(scores.shape)
-    for row, placement in zip(scores, placements, strict=True):
-        rank = np.unique(row, return_inverse=True)[1]
-        tied = [np.bincount(rank, side) / side.sum() for side in (well, ill)]
-        well_below, ill_below = ((np.cumsum(share) - share / 2)[rank] for share in tied)
-        placement[:] = np.where(has, well_below, 1 - ill_below)
-    values = placements @ ill / ill.sum()
-    influence = answers.by_subject((placements - values[:, None]) / np.where(has, ill.sum(), well.sum()))
-    return Estimate(float(values.mean().clip(0, 1)), influence, float(min(ill.sum(), well.sum())))
+    placements, shares = np.zeros(scores.shape), np.zeros(len(has))
+    for members, weight in sites:
+        own = has[members]
+        ill, well = (side / side.sum() for side in (answers.weights[members] * own, answers.weights[members] * ~own))
+        shares[members] = weight * (ill + well)
+        for row, placement in zip(scores[:, members], placements, strict=True):
+            rank = np.unique(row, return_inverse=True)[1]
+            tied = [np.bincount(rank, side) for side in (well, ill)]
+            well_below, ill_below = ((np.cumsum(share) - share / 2)[rank] for share in tied)
+            placement[members] = np.where(own, well_below, 1 - ill_below)
+    values = placements @ (shares * has)
+    influence = answers.by_subject((placements - values[:, None]) * shares / answers.weights)
+    size = min(answers.weights[side & (shares > 0)].sum() for side in (has, ~has))
+    return Estimate(float(values.mean().clip(0, 1)), influence, float(size))
+
+
+def site_weights(answers: Answers, has: np.ndarray) -> list[tuple[np.ndarray, float]]:
+    """The cases of each site that has people on both sides of `has`, and its weight after van Elteren (1960)."""
+    ill, well = (np.bincount(answers.site, answers.weights * side) for side in (has, ~has))
+    weights = ill * well / (ill + well)
+    return [(np.flatnonzero(answers.site == site), weights[site] / weights.sum()) for site in np.flatnonzero(weights)]
+
+
+def _balanced_within_sites(answers: Answers, classes: int) -> Estimate | None:
+    """Each class's accuracy, with the sites weighed as for its AUC and not by how many of the class they have."""
+    recalls: list[Estimate | None] = []
+    for has in (answers.truth == code for code in range(classes)):
+        shares = np.zeros(len(has))
+        for members, weight in site_weights(answers, has):
+            own = members[has[members]]
+            shares[own] = weight / answers.weights[own].sum()
+        if not shares.any():
+            return None
+        value = float((answers.right @ (shares * answers.weights)).mean())
+        size = 1 / float(np.square(answers.by_subject(shares)[0]).sum())
+        recalls.append(Estimate(value, answers.by_subject((answers.right - value) * shares), size))
+    return _macro(recalls)
 
 
 def _macro(estimates: list[Estimate | None]) -> Estimate | None:

@@ -2,7 +2,9 @@
 
 A table has a row for each case and repeat, with the columns `subject` and `label`, and `visit` and `repeat`
 where there are several. Its answers are `p_<class>` for each class, or `predicted`, or both. With neither, a
-`score` that rises with the positive class gives an AUC alone.
+`score` that rises with the positive class gives an AUC alone. With a `site`, the AUC compares people within one.
+
+A referred row may have no answer. It stays in every figure: as wrong, and with the classes' shares as probabilities.
 """
 
 from collections.abc import Mapping
@@ -11,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from latentjax.data.cohort import Cohort
 from latentjax.errors import InputError
 from latentjax.evaluation.estimates import Answers, Estimate, against_rest, auc, estimate_all
 from latentjax.evaluation.intervals import REFITTING, Figure, difference, interval, predictive_value
@@ -61,6 +64,8 @@ class Scorer:
     def paired_difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Figures:
         """`first - second`, on the cases that both have."""
         keys = [name for name in ("subject", "visit") if name in first and name in second]
+        if ("site" in first) != ("site" in second):
+            first, second = (table.drop(columns="site", errors="ignore") for table in (first, second))
         ours, theirs = (pd.MultiIndex.from_frame(table[keys]) for table in (first, second))
         if not ours.isin(theirs).any():
             raise ValueError("The two tables have no subject in common.")
@@ -83,15 +88,21 @@ class Scorer:
         if not all(np.array_equal(np.tile(column[first], repeats), column) for column in (subject, truth)):
             raise ValueError("Every repeat must hold the same cases.")
         columns, probabilities = [f"p_{name}" for name in self.classes], None
+        referred = table["refer"].to_numpy(bool) if "refer" in table else False
+        silent = referred & table.filter(["predicted", *columns]).isna().all(axis=1).to_numpy()
         if set(columns) <= set(table.columns):
-            probabilities = table[columns].to_numpy(np.float64).reshape(repeats, -1, len(columns))
+            shares = np.bincount(truth, minlength=len(columns)) / len(truth)
+            probabilities = np.where(silent[:, None], shares, table[columns].to_numpy(np.float64))
+            probabilities = probabilities.reshape(repeats, -1, len(columns))
             if not np.isfinite(probabilities).all():
                 raise ValueError("A probability is missing or infinite.")
         if "predicted" in table or probabilities is None:
-            predicted = self._codes(table["predicted"]).reshape(repeats, -1)
+            predicted = self._codes(table["predicted"].astype(object).mask(silent, self.classes[0]))
         else:
-            predicted = probabilities.argmax(axis=-1)
-        return Answers(truth[first], subject[first], predicted, probabilities)
+            predicted = probabilities.argmax(axis=-1).ravel()
+        site = pd.factorize(table["site"], use_na_sentinel=False)[0] if "site" in table else np.zeros(len(table), int)
+        predicted = np.where(silent, -1, predicted).reshape(repeats, -1)
+        return Answers(truth[first], subject[first], predicted, probabilities, site[first])
 
     def _codes(self, labels: pd.Series) -> np.ndarray:
         codes = pd.Index(self.classes).get_indexer(labels.astype(str))
@@ -109,6 +120,12 @@ class Scorer:
 
     def _intervals(self, estimates: Mapping[str, Estimate | None]) -> Figures:
         return {name: self.interval(estimate) for name, estimate in estimates.items()}
+
+
+def with_sites(table: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """`table`, which is indexed by positions in `cohort`, with the column `site` if there are several."""
+    sites = [cohort.cases[at].site for at in table.index]
+    return table.assign(site=sites) if len(set(sites)) > 1 else table
 
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:

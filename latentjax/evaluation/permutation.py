@@ -21,7 +21,7 @@ def permute_and_refit(
 ) -> dict[str, Any]:
     """Runs one whole repeat for each shuffle, and compares with the first repeat in `table`."""
     once = dataclasses.replace(folding, repeats=1)
-    sites = np.array([case.site or "" if folding.by_site else "" for case in study.cohort.cases])
+    sites = np.array([case.site or "" for case in study.cohort.cases])
 
     def shuffled_table(rng: np.random.Generator) -> pd.DataFrame:
         labels = shuffle_labels(study.labels, rng, sites)
@@ -33,7 +33,9 @@ def permute_and_refit(
 
 def permute(scorer: Scorer, labels: Labels, table: pd.DataFrame, permutations: int, seed: int) -> dict[str, Any]:
     """For a fixed model, whose predictions stay as they are."""
-    sites = np.zeros(len(labels.codes))
+    sites = np.zeros(len(labels.codes), int)
+    if "site" in table:
+        sites[table.index] = pd.factorize(table["site"])[0]
     return _test(scorer, table, lambda rng: _relabelled(table, shuffle_labels(labels, rng, sites)), permutations, seed)
 
 
@@ -65,7 +67,7 @@ def _test(
 ) -> dict[str, Any]:
     def auc(of: pd.DataFrame) -> float:
         if (figure := scorer.figures(of)["auc"]) is None:
-            raise InputError("--permutations tests the AUC, which needs subjects of every class. Leave it out.")
+            raise InputError("--permutations tests the AUC, which these subjects leave undefined. Leave it out.")
         return figure["value"]
 
     observed, rng, null = auc(table), np.random.default_rng(seed), np.empty(permutations)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentjax.data.cohort import Cohort
-from latentjax.evaluation.metrics import Scorer, in_order
+from latentjax.evaluation.metrics import Scorer, in_order, with_sites
 from latentjax.evaluation.wording import BASELINES_NOTES, TARGETS, cautions
 
 CALIBRATION_BINS = 5
@@ -24,6 +24,8 @@ def summarise(
 ) -> dict[str, Any]:
     """`table` holds the predictions for labelled cases, indexed by their positions in `cohort`."""
     methods = _methods(scorer, table)
+    # Within a site, the site says nothing. So that one baseline is pooled, and set against the pooled network.
+    baselines = {name: each if name == "site" else with_sites(each, cohort) for name, each in baselines.items()}
     summary = {
         "synthetic": "synthetic" in table,
         "design": design,
@@ -54,7 +56,7 @@ def summarise(
 
 def _methods(scorer: Scorer, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """A table for each way in which the model gives an answer."""
-    cases = table.filter(["subject", "visit", "label", "repeat"])
+    cases = table.filter(["subject", "visit", "label", "repeat", "site", "refer"])
     methods = {"network": table, "prototype": cases.assign(predicted=table["prototype_label"])}
     if "vote" in table:
         methods["vote"] = cases.assign(predicted=table["vote"])
@@ -82,6 +84,7 @@ def _counts(scorer: Scorer, cohort: Cohort, table: pd.DataFrame) -> dict[str, An
         "cases": len(cases),
         "by_class": by_class,
         "with_missing_input": table.loc[table["missing"] != "", "subject"].nunique(),
+        "unanswered": table.loc[table["predicted"].isna(), "subject"].nunique(),
         "left_out": {
             "unlabelled": len(read - scored),
             "unreadable": len({item.subject for item in cohort.left_out if item.subject} - read),
@@ -94,7 +97,7 @@ def _confusion(scorer: Scorer, table: pd.DataFrame) -> list[list[float]]:
     answers = scorer.answers(table)
     counts = np.zeros((len(scorer.classes),) * 2)
     for predicted in answers.predicted:
-        np.add.at(counts, (answers.truth, predicted), answers.weights)
+        np.add.at(counts, (answers.truth, predicted), answers.weights * (predicted >= 0))
     return (counts / len(answers.predicted)).tolist()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from latentjax.errors import name_some
 from latentjax.evaluation.intervals import Figure
 
 METHODS = {
@@ -17,13 +18,16 @@ BASELINES = {
     "tuned_logistic_regression": "Logistic regression, tuned",
     "random_forest": "Random forest",
     "age_and_sex": "Age and sex alone",
+    "site": "Site alone, pooled",
     "acquisition": "Acquisition details alone",
     "binding_ratio": "Striatal binding ratio",
     "only_scores": "Scores alone",
 }
 METRICS = {
     "auc": "AUC",
+    "pooled_auc": "AUC, sites pooled",
     "positive_auc": "AUC of {positive} against the rest",
+    "balanced_accuracy_within_sites": "Balanced accuracy within sites",
     "balanced_accuracy": "Balanced accuracy",
     "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
@@ -44,11 +48,11 @@ TARGETS = {
 }
 BASELINES_NOTES = {
     True: "Each was fitted on the network's folds. Logistic regression and the forest see the network's "
-    "features, averaged over each subject's images or rows. Age and sex, acquisition details, each input "
-    "alone and the binding ratio each feed a logistic regression, where the data has them.",
-    False: "Only baselines that need no training apply here: the majority class, this model given one input "
-    "alone, and the binding ratio of DaT volumes. cross_validate adds logistic regression, a random forest, "
-    "age and sex, and acquisition details.",
+    "features, averaged over each subject's images or rows. Age and sex, the site, acquisition details, "
+    "each input alone and the binding ratio each feed a logistic regression, where the data has them.",
+    False: "Only baselines that need no training apply here: the majority class, also at each site, this "
+    "model given one input alone, and the binding ratio of DaT volumes. cross_validate adds logistic regression, "
+    "a random forest, age and sex, and acquisition details.",
 }
 DESIGNS = {
     "cross_validation": "{folds}-fold cross-validation by subject",
@@ -64,11 +68,28 @@ def baseline_name(name: str) -> str:
 def metric_names(metrics: Mapping[str, Any]) -> dict[str, str]:
     """Those that this evaluation has, in the order in which they are shown."""
     prevalence = f"{100 * (metrics['prevalence'] or 0):g}%"
+    texts = METRICS | ({"auc": "AUC within sites"} if has_sites(metrics) else {})
     return {
         name: text.format(positive=metrics["positive"], prevalence=prevalence)
-        for name, text in METRICS.items()
+        for name, text in texts.items()
         if name in metrics["network"]
     }
+
+
+def has_sites(metrics: Mapping[str, Any]) -> bool:
+    return "pooled_auc" in metrics["network"]
+
+
+def headline(metrics: Mapping[str, Any]) -> tuple[str, ...]:
+    """The figures that lead a summary. With sites, the pooled ones could be earned by telling sites apart."""
+    return (
+        ("auc", "pooled_auc", "balanced_accuracy_within_sites") if has_sites(metrics) else ("auc", "balanced_accuracy")
+    )
+
+
+def baseline_figures(name: str, baseline: Mapping[str, Any]) -> dict[str, Any]:
+    """Under the names of the headline. Those of the site alone are pooled."""
+    return {"pooled_auc": baseline["figures"]["auc"]} if name == "site" else baseline["figures"]
 
 
 def design_name(design: Mapping[str, Any]) -> str:
@@ -89,19 +110,26 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
         "acquisition": "Image sizes and series names alone predict the label (AUC {}), so the network may be "
         "reading the scanner and not the brain.",
         "age_and_sex": "Age and sex alone predict the label (AUC {}), so the classes differ in them.",
+        "site": "The site alone predicts the label (AUC {}). Only the figures within sites are free of that.",
     }
     for name, text in shortcuts.items():
         if name in metrics["baselines"] and (auc := metrics["baselines"][name]["figures"]["auc"]):
             found += [text.format(f"{auc['value']:.2f}")] * (auc["low"] > 0.5)
     if absent := [name for name, counts in subjects["by_class"].items() if not counts["subjects"]]:
         found.append(f"No subject has the label {' or '.join(absent)}, so some figures are undefined.")
-    elif metrics["design"]["kind"] == "leave_one_site_out":
+    elif has_sites(metrics):
         sites = metrics["subgroups"]["site"]
         if partial := [site for site, group in sites.items() if group["network"]["auc"] is None]:
             found.append(
-                f"Not every class is present at {', '.join(partial)}. Such a site has no AUC of its own, and "
-                "the overall figures partly compare sites."
+                f"Not every class is present at {name_some(partial)}. Such a site has no AUC of its own, and one "
+                "with a single class adds nothing to the figures within sites."
             )
+    if metrics["positive"] is None and len(metrics["classes"]) == 2:
+        found.append("The labels do not say which class is the disease. --positive names it.")
+    if count := subjects["unanswered"]:
+        found.append(
+            f"{count} subject(s) got no answer, as an input was far outside the training data. They count as wrong."
+        )
     if metrics["calibration"]["state"] == "stale":
         found.append("The network has changed since its probabilities and referral thresholds were fitted.")
     if metrics["calibration"]["state"] == "none":
@@ -109,25 +137,31 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
     if not identified:
         found.append("Each row was taken to be a different person. If anyone has several, use --subject.")
     for why, count in subjects["left_out"].items():
-        found += [f"{count} {why} subject{'s were' if count > 1 else ' was'} left out."] * bool(count)
+        lacking = "label" if why == "unlabelled" else "usable input"
+        found += [f"{count} subject{'s were' if count > 1 else ' was'} left out, with no {lacking}."] * bool(count)
     return found
 
 
 def as_text(metrics: Mapping[str, Any]) -> str:
     """The main figures, for a terminal."""
     lines = [f"{metrics['subjects']['evaluated']} subjects; {design_name(metrics['design'])}. 95% intervals."]
-    rows = [["", "AUC", "Balanced accuracy", "AUC, network minus this" if metrics["baselines"] else ""]]
+    names, leading = metric_names(metrics), headline(metrics)
+    rows = [["", *(names[name] for name in leading), "AUC, network minus this" if metrics["baselines"] else ""]]
     compared = [(text, metrics[name], {}) for name, text in METHODS.items() if name in metrics] + [
-        (baseline_name(name), one["figures"], one["difference"]) for name, one in metrics["baselines"].items()
+        (baseline_name(name), baseline_figures(name, one), one["difference"])
+        for name, one in metrics["baselines"].items()
     ]
     for text, figures, gaps in compared:
-        cells = [show(figures[name]) if name in figures else "" for name in ("auc", "balanced_accuracy")]
+        cells = [show(figures[name]) if name in figures else "" for name in leading]
         rows.append([text, *cells, show(gaps["auc"], "+z.2f") if gaps else ""])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
-    for name, text in metric_names(metrics).items():
+    pooled = ", sites pooled" * has_sites(metrics)
+    for name, figures in metrics["by_class"].items() if metrics["positive"] is None else ():
+        lines.append(f"Found among those labelled {name}{pooled}: {show(figures['sensitivity'])}")
+    for name, text in names.items():
         if name in ("sensitivity", "specificity") or name.endswith("prevalence"):
-            lines.append(f"{text} for {metrics['positive']}: {show(metrics['network'][name])}")
+            lines.append(f"{text} for {metrics['positive']}{pooled}: {show(metrics['network'][name])}")
     referral = metrics["referral"]
     lines.append(
         f"Referred: {referral['referred']['value']:.0%}. Accuracy of the rest: {show(referral['accuracy_of_rest'])}"

@@ -43,8 +43,8 @@ def write_report(
     cards cannot be written on, as no stored model has those prototypes.
     """
     answers = scorer.answers(table)
-    curved = [scorer.positive] if len(scorer.classes) == 2 else scorer.classes
-    rivals = {name: one for name, one in metrics["baselines"].items() if name != "majority"}
+    curved = [scorer.positive] if scorer.positive and len(scorer.classes) == 2 else scorer.classes
+    rivals = {name: one for name, one in metrics["baselines"].items() if name not in ("majority", "site")}
     rivals = {name: one for name, one in rivals.items() if one["difference"]["auc"]}
     render(
         "report.html",
@@ -70,7 +70,7 @@ def write_report(
 def _settings(model: Model) -> dict[str, Any]:
     """Those that bear on the model. `Settings` lists the general ones, then the scans', then the scores'."""
     settings = dataclasses.asdict(model.settings)
-    if settings["weights"] != DEFAULT_WEIGHTS:
+    if model.encoder.backbone and model.encoder.backbone.source != DEFAULT_WEIGHTS:
         settings["weights"] = "supplied by the user"  # It may be a path.
     names, encoder = list(settings), model.encoder
     scans, scores = names.index("weights"), names.index("layers")
@@ -99,5 +99,6 @@ def _latent_space(model: Model, tested: Diagnoses, trained_on: Diagnoses | None)
 
 def _sheet(tested: Tested) -> dict[str, Any]:
     """The subject-by-prototype table, with the cases of one label and prototype together."""
-    table = tested.diagnoses.table.assign(counts=tested.diagnoses.counts.tolist())
+    table, unanswered = tested.diagnoses.table, tested.diagnoses.unanswered
+    table = table.assign(counts=tested.diagnoses.counts.tolist(), predicted=table["predicted"].mask(unanswered, "none"))
     return {"cards": tested.cards, "rows": table.sort_values(["label", "prototype"]).to_dict("records")}

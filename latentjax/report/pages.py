@@ -9,6 +9,7 @@ import numpy as np
 from latentjax import runtime
 from latentjax.data.cohort import Cohort
 from latentjax.data.examples import Examples
+from latentjax.data.head_mask import head_alone
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import Diagnoses
 from latentjax.diagnosis.prototypes import Prototype
@@ -33,7 +34,7 @@ def write_subjects_page(model: Model, cohort: Cohort, examples: Examples, diagno
 
     table = diagnoses.table
     details = zip(
-        table.to_dict("records"),
+        table.assign(unanswered=diagnoses.unanswered).to_dict("records"),
         runtime.ahead(pictures, diagnoses.typical, min(runtime.cores(), 8)),
         _score_comparisons(model, examples, diagnoses),
         strict=True,
@@ -57,8 +58,10 @@ def card_values(model: Model, positive: str | None) -> dict[str, Any]:
         "model": model,
         "colours": class_colours(model.classes, positive),
         "shown_scores": _telling_scores(cards, SCORES_ON_CARD),
+        # A model of format 1 holds its exemplars' margins.
         "exemplars": [
-            {name: scan_pictures(model, name, each[at]) for name, each in images.items()} for at in range(len(cards))
+            {name: scan_pictures(model, name, head_alone(each[at])) for name, each in images.items()}
+            for at in range(len(cards))
         ],
     }
 

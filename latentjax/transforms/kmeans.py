@@ -69,6 +69,18 @@ def _kmeans(key: Array, x: Array, weights: Array, k: int, restarts: int) -> KMea
     points, mean = centred(x, weights / weights.max())
     centroids = search(key, points, k, restarts) + mean
     labels, squares = _nearest(x, centroids)
+    rounding = jnp.finfo(x.dtype).eps * jnp.sum(points.weights * points.norms)
+    coarse = jnp.sum(jnp.where(weights > 0, points.weights * squares, 0)) < rounding
+
+    def refine(_: Array, fit: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """Sums of coordinates far from the origin lose digits, and sums of offsets from a centroid do not."""
+        centroids, labels, _ = fit
+        offsets = jnp.where(weights[:, None] > 0, points.weights[:, None] * (x - centroids[labels]), 0)
+        masses = jax.ops.segment_sum(points.weights, labels, k)[:, None]
+        centroids += jax.ops.segment_sum(offsets, labels, k) / jnp.where(masses > 0, masses, 1)
+        return centroids, *_nearest(x, centroids)
+
+    centroids, labels, squares = lax.fori_loop(0, 2 * coarse, refine, (centroids, labels, squares))
     inertia = jnp.sum(jnp.where(weights > 0, weights * squares, 0))
     return KMeansResult(centroids, labels, jnp.where((weights.min() >= 0) & (weights.max() > 0), inertia, jnp.nan))
 

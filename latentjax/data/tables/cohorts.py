@@ -5,19 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from latentjax.data.cohort import Case, Cohort, LeftOut, Series
-from latentjax.data.tables.features import categories, choose_features, refuse_repeated_people, stored_features
+from latentjax.data.tables.features import categories, choose_features, rough_values, stored_features
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.labels import fold_label, unify
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
 from latentjax.data.tables.table import Table, listed
 from latentjax.errors import InputError
-from latentjax.reading import Reading
+from latentjax.reading import SUBJECTS, Reading
 
-DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",)}
+DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",), "site": ("site", "site_id", "siteid", "centre", "center")}
 _NEVER_FEATURES = ("label", "subject", "visit", "site")
+_ROLES = (*_NEVER_FEATURES, "sex", "age")
 
 
 def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[str, bool] | None = None) -> Cohort:
@@ -36,16 +38,12 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
     inputs, ignored, categorical = (
         _find_all(table, flag, getattr(reading, flag), new) for flag in ("inputs", "ignore", "categorical")
     )
+    trusted = _find_all(table, "trust", set(reading.trust) - {SUBJECTS}, new)
     paths = [table.require(name, "for --images") for name in reading.images if _is_used(name, reading)]
     synthetic = table.find("synthetic")
     reserved = {roles.get(role) for role in _NEVER_FEATURES} | {synthetic, *map(table.find, reading.images)}
     free = [column for column in table.cells if column not in reserved and column not in ignored]
 
-    # --subject may name a recording, which leaks as a split by row does.
-    if facts["subject"].is_unique and (new or "label" in roles):
-        known = {*ignored, *categorical, *map(table.find, columns or ())}
-        suspects = [column for column in (*free, roles.get("subject")) if column and column not in known]
-        refuse_repeated_people(table, suspects, facts["label"])
     if columns is not None:
         features, left_out = stored_features(table, columns, roles.get("sex")), list[LeftOut]()
     else:
@@ -53,7 +51,7 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
             table,
             [column for column in free if column in inputs or not inputs],
             facts["subject"],
-            asked={*inputs, *categorical},
+            asked={*inputs, *categorical, *trusted},
             categorical=categorical,
             sex=roles.get("sex"),
         )
@@ -68,18 +66,27 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
     folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
     cases: list[Case] = []
     order: list[int] = []
+    first_rows: list[int] = []
     for fields, rows in _group_rows(table, facts, scores, "visit" in roles):
         scans, skipped = _read_scans(table, paths, rows, folder, reading)
         positions = range(len(order), len(order) + len(rows)) if features else ()
         cases.append(Case(**fields, scans=scans, rows=tuple(positions)))
         order += rows
+        first_rows.append(rows[0])
         left_out += skipped
+    # Predictions alone are not harmed by a person with several rows, so only labelled data needs these.
+    used = set(map(table.find, features))
+    others = {
+        column: rough_values(table, column) for column in free if column not in used and (new or "label" in roles)
+    }
     return Cohort(
         cases=tuple(cases),
         scores=scores.loc[order].reset_index(drop=True) if features else pd.DataFrame(),
         left_out=(*table.left_out, *left_out),
         identified="subject" in roles,
         synthetic=synthetic is not None and _says_yes(table.cells[synthetic]),
+        row_numbers=np.array(order if features else [], int),
+        other_columns=pd.DataFrame(others, index=table.cells.index).loc[first_rows].reset_index(drop=True),
     )
 
 
@@ -108,10 +115,14 @@ def read_subjects(table: Table, column: str | None) -> pd.Series:
 def _find_roles(table: Table, reading: Reading, new: bool) -> dict[str, str]:
     """The column of each role that the table fills."""
     roles: dict[str, str] = {}
-    for role in (*_NEVER_FEATURES, *DEFAULT_NAMES):
+    # A column that is named in any other way, as a feature or to be ignored, is not taken for the site.
+    named = (reading.label, reading.subject, reading.visit, *reading.inputs, *reading.ignore, *reading.categorical)
+    sites = [name for name in DEFAULT_NAMES["site"] if name not in map(fold_name, filter(None, named))]
+    for role in _ROLES:
         name = getattr(reading, role)
         may_be_absent = name and not new and role != "subject"
-        column = table.find(name) if may_be_absent else table.role(role, name, DEFAULT_NAMES.get(role, ()))
+        defaults = sites if role == "site" else DEFAULT_NAMES.get(role, ())
+        column = table.find(name) if may_be_absent else table.role(role, name, defaults)
         if column:
             roles[role] = column
     if "label" in roles and roles["label"] == roles.get("subject"):
@@ -145,7 +156,7 @@ def _read_facts(table: Table, roles: Mapping[str, str]) -> pd.DataFrame:
         facts["sex"] = categories(table, roles["sex"], is_sex=True)
     if "age" in roles:
         facts["age"] = table.numbers(roles["age"], strict=False)
-    return pd.DataFrame(facts).reindex(columns=[*_NEVER_FEATURES, *DEFAULT_NAMES])
+    return pd.DataFrame(facts).reindex(columns=_ROLES)
 
 
 def _read_labels(table: Table, column: str) -> pd.Series:

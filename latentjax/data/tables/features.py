@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from latentjax.data.cohort import LeftOut
-from latentjax.data.tables.identifiers import people_inside, repeats_people, why_identifying, why_suspect
+from latentjax.data.tables.identifiers import why_identifying, why_suspect
 from latentjax.data.tables.labels import fold_label, fold_sex
 from latentjax.data.tables.numbers import to_number
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
@@ -74,26 +74,9 @@ def choose_features(
     return features, left_out
 
 
-def refuse_repeated_people(table: Table, columns: list[str], labels: pd.Series) -> None:
-    """Stops where rows would be taken for people though one of `columns` shows that people have several."""
-    harm = "Treating each row as a person would test on people seen in training."
-    values = {
-        column: categories(table, column) if _holds_text(table, column) else _rough_numbers(table, column)
-        for column in columns
-    }
-    for column in columns:
-        if repeats_people(column, values[column], labels):
-            raise InputError(
-                f"{table.name}, column {column!r} seems to name people, and some have several rows. {harm} "
-                f"Pass --subject {column!r}, or --ignore {column!r} if it does not name people."
-            )
-    for column in columns:
-        if person := people_inside(values[column], labels):
-            raise InputError(
-                f"{table.name}, column {column!r} seems to name several recordings of each person, such as "
-                f"{person!r}. {harm} Add a column that names the person and pass it as --subject, or pass "
-                f"--ignore {column!r} if each row is another person."
-            )
+def rough_values(table: Table, column: str) -> pd.Series:
+    """A column that is not a feature, as categories or as numbers."""
+    return categories(table, column) if _holds_text(table, column) else _rough_numbers(table, column)
 
 
 def _rough_numbers(table: Table, column: str) -> pd.Series:

@@ -111,7 +111,7 @@ class Table:
                     f"{self.place(column, cells.isin(wrong))} is not a number. Correct it, or declare it "
                     "with --missing. For a whole column, use --ignore, or --categorical for categories."
                 )
-            if "nothing" not in self._reading.missing:
+            if "nothing" not in self._reading.missing and column not in map(self.find, self._reading.trust):
                 self._refuse_missing_codes(column, numbers)
         return numbers
 
@@ -186,16 +186,35 @@ class Table:
         values = numbers.dropna().to_numpy()
         coded = np.isin(values, _USUAL_CODES)
         rest = values[~coded]
-        if len(rest) < 8:
-            return
-        low, high = rest.min(), rest.max()
         for code in np.unique(values[coded]):
-            if code < 0 <= low or abs(code) > 3 * max(-low, high):
-                raise InputError(
-                    f"{self.place(column, numbers == code)} looks like a code for a missing value, since "
-                    f"the others run from {low:g} to {high:g}. Declare it with --missing={code:g}. "
-                    "If it is a real value, add the word nothing to --missing, which turns this check off."
-                )
+            kind = _stray_kind(code, rest)
+            if not kind:
+                continue
+            # Where many columns have one such stray, a few of those equal a code by chance.
+            if np.sum(values == code) == 1 and self._strays[kind, False] >= 3 * max(self._strays[kind, True], 1):
+                continue
+            raise InputError(
+                f"{self.place(column, numbers == code)} looks like a code for a missing value, since "
+                f"the others run from {rest.min():g} to {rest.max():g}. Declare it with --missing={code:g}. "
+                f"If it is a real value, pass --trust {column!r}."
+            )
+
+    @cached_property
+    def _strays(self) -> Counter[tuple[str | None, bool]]:
+        """How many columns have a lone extreme value, by its kind and by whether it is a usual code."""
+        strays: Counter[tuple[str | None, bool]] = Counter()
+        for _, cells in self.cells.items():
+            values = np.sort([number for text in cells.dropna() if (number := to_number(text)) is not None])
+            for extreme, rest in ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) else ():
+                strays[_stray_kind(extreme, rest), extreme in _USUAL_CODES] += 1
+        return strays
+
+
+def _stray_kind(value: float, rest: np.ndarray) -> str | None:
+    """How `value` stands apart from the `rest` of its column, if it does and they are enough to tell."""
+    if len(rest) < 8:
+        return None
+    return "negative" if value < 0 <= rest.min() else "far" if abs(value) > 3 * abs(rest).max() else None
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:

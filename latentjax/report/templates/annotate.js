@@ -10,7 +10,9 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   const annotations = {};
   for (const card of form.querySelectorAll("[data-number]")) {
-    const fields = [...card.querySelectorAll("textarea")].map((field) => [field.name, field.value]);
+    // A field that was always empty keeps whatever the model holds. One that was emptied here is erased, as null.
+    const typed = (field) => (field.defaultValue && !field.value.trim() ? null : field.value);
+    const fields = [...card.querySelectorAll("textarea")].map((field) => [field.name, typed(field)]);
     annotations[card.dataset.number] = Object.fromEntries(fields);
   }
   const text = JSON.stringify({ prototypes: form.dataset.prototypes, annotations }, null, 2);

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 
+from latentjax.checks.scan_signatures import find_copies
+from latentjax.checks.traces import Traces, namesakes, take_traces, traced_subjects
 from latentjax.data.cohort import Cohort
 from latentjax.data.examples import Examples
-from latentjax.errors import InputError
+from latentjax.errors import InputError, name_some
 
 # Rows with no identifier count as overlap when chance explains so many matches less often than this.
 CHANCE = 1e-4
@@ -20,7 +23,7 @@ TELLING_VALUES = 10
 
 @dataclass(frozen=True, eq=False)
 class Fingerprints:
-    """64-bit hashes from one round of training. A model holds its own and its ancestors'.
+    """Hashes from one round of training. A model holds its own and its ancestors'.
 
     Attributes:
         columns: The scores that `rows` and `named_rows` cover.
@@ -28,6 +31,8 @@ class Fingerprints:
         rows: Of each row's values, once for each subject that has such a row.
         named_rows: Of each row's values with its subject's identifier, where there are identifiers.
         names: Of each identifier.
+        signatures: Of the look of each slice, with a number for its subject in `signature_owners`.
+        traces: Of the scores, by which rounded or partial rows are recognised.
     """
 
     columns: tuple[str, ...]
@@ -35,37 +40,70 @@ class Fingerprints:
     rows: np.ndarray
     named_rows: np.ndarray
     names: np.ndarray
+    signatures: np.ndarray
+    signature_owners: np.ndarray
+    traces: Traces | None
 
 
 def take_fingerprints(cohort: Cohort, examples: Examples, cases: np.ndarray) -> Fingerprints:
     columns = tuple(sorted(cohort.scores.columns))
     owners, values = _rows(cohort, cases, columns)
     named = set(zip(owners, values, strict=True))
+    slices, people = _slices(cohort, examples, cases)
     return Fingerprints(
         columns,
-        np.unique(np.concatenate([examples.slice_digests[case] for case in cases])),
+        np.unique(slices["digest"]),
         np.sort(_hashes(values for _, values in named)),
         np.unique(_hashes(named if cohort.identified else ())),
         np.unique(_hashes(cohort.subjects[cases] if cohort.identified else ())),
+        np.ascontiguousarray(slices["signature"]),
+        pd.factorize(people)[0].astype(np.int32),
+        take_traces(cohort.select(cases), columns) if columns else None,
     )
 
 
 def seen_subjects(
-    prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples, same_cohort: bool = False
+    prints: Sequence[Fingerprints],
+    cohort: Cohort,
+    examples: Examples,
+    same_cohort: bool = False,
+    equal_rows: bool = False,
 ) -> list[str]:
-    """The subjects of `cohort` that were trained on. With `same_cohort`, a known identifier is enough."""
+    """The subjects of `cohort` that were trained on.
+
+    With `same_cohort`, a known identifier is enough. With `equal_rows`, so is a row that could be another's.
+    """
     subjects, seen = cohort.subjects, set()
     if same_cohort and not (cohort.identified and any(len(one.names) for one in prints)):
         raise InputError("--same_cohort matches identifiers, so both data sets need them (--subject).")
-    slices = np.concatenate(examples.slice_digests)
-    slice_owners = np.repeat(subjects, [len(some) for some in examples.slice_digests])
+    slices, owners = _slices(cohort, examples, np.arange(len(subjects)))
     for one in prints:
-        seen |= set(slice_owners[np.isin(slices, one.slices)])
+        seen |= set(owners[np.isin(slices["digest"], one.slices)])
+        if len(slices) and len(one.signatures):
+            copies, _ = find_copies(slices["signature"], pd.factorize(owners)[0], one.signatures, one.signature_owners)
+            seen |= set(owners[copies])
         if same_cohort:
             seen |= set(subjects[np.isin(_hashes(subjects), one.names)])
         if one.columns and set(one.columns) <= set(cohort.scores.columns):
-            seen |= _seen_rows(one, cohort)
+            seen |= _seen_rows(one, cohort, equal_rows)
+        if one.traces and len(cohort.scores.columns):
+            seen |= traced_subjects(one.traces, one.columns, cohort)
     return [subject for subject in dict.fromkeys(subjects) if subject in seen]
+
+
+def possibly_seen(prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples) -> list[str]:
+    """The subjects who may have been trained on, where `cohort` has too few of the inputs to show it."""
+    suspects: list[str] = []
+    for one in prints:
+        measured = set(cohort.scores.dropna(axis=1, how="all").columns)
+        if (len(one.slices) and cohort.modalities) or (one.columns and set(one.columns) <= measured):
+            continue
+        if not (cohort.identified and len(one.names)):
+            suspects += list(cohort.subjects)
+            continue
+        cleared = namesakes(one.traces, one.columns, cohort) if one.traces and measured else set()
+        suspects += [name for name in seen_subjects([one], cohort, examples, True) if name not in cleared]
+    return list(dict.fromkeys(suspects))
 
 
 def check_unseen(prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples, same_cohort: bool = False) -> None:
@@ -76,31 +114,13 @@ def check_unseen(prints: Sequence[Fingerprints], cohort: Cohort, examples: Examp
         )
 
 
-def check_distinct_subjects(cohort: Cohort, examples: Examples) -> None:
-    """Refuses one scan, or one row of measurements, under two subject names."""
-    owners, rows = _rows(cohort, np.arange(len(cohort.cases)), tuple(cohort.scores.columns))
-    first: dict[tuple, str] = {}
-    for subject, row in zip(owners, rows, strict=True):
-        if _is_telling(row) and first.setdefault(row, subject) != subject:
-            raise InputError(
-                f"Subjects '{first[row]}' and '{subject}' have the same row of measurements, so it would be both "
-                "trained and tested on. Remove the copy, or give both one subject name (--subject)."
-            )
-    owner: dict[int, str] = {}
-    for subject, digests in zip(cohort.subjects, examples.slice_digests, strict=True):
-        for digest in digests.tolist():
-            if owner.setdefault(digest, subject) != subject:
-                raise InputError(
-                    f"Subjects '{owner[digest]}' and '{subject}' have the same scan, so it would be both trained "
-                    "and tested on. Remove the copy, or give both one subject name."
-                )
+def _slices(cohort: Cohort, examples: Examples, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The prints of the slices of `cases`, and the subject of each."""
+    prints = [examples.slice_prints[at] for at in cases]
+    return np.concatenate(prints), np.repeat(cohort.subjects[cases], [len(some) for some in prints])
 
 
-def name_some(subjects: Sequence[str]) -> str:
-    return ", ".join(subjects[:8]) + (", ..." if len(subjects) > 8 else "")
-
-
-def _seen_rows(prints: Fingerprints, cohort: Cohort) -> set[str]:
+def _seen_rows(prints: Fingerprints, cohort: Cohort, equal_rows: bool) -> set[str]:
     from scipy.stats import binom  # Slow to import, and prediction does not need it.
 
     owners, values = _rows(cohort, np.arange(len(cohort.cases)), prints.columns)
@@ -118,7 +138,7 @@ def _seen_rows(prints: Fingerprints, cohort: Cohort) -> set[str]:
         seen = np.zeros(len(owners), bool)
     distinct = len(set(zip(owners, values, strict=True)))
     hits = len(set(zip(subjects[matched], hashes[matched], strict=True)))
-    if chance < 1 and binom.sf(hits - 1, distinct, chance) < CHANCE:
+    if equal_rows or (chance < 1 and binom.sf(hits - 1, distinct, chance) < CHANCE):
         seen |= matched
     return set(subjects[seen | (matched & np.array([_is_telling(row) for row in values]))])
 
