@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,13 @@ from latentjax.data.phantom import write_phantom
 def private_cache(tmp_path_factory):
     """Keeps the user's own cache out of the tests, unless LATENTJAX_CACHE names one to reuse."""
     os.environ.setdefault("LATENTJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def full_precision():
+    """For a test that calls a network itself. A GPU otherwise rounds the factors of a product to 10 bits."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 @pytest.fixture(scope="session")

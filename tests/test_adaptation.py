@@ -40,7 +40,7 @@ def auc(table):
     return roc_auc_score(table["label"] == "ill", table["p_ill"])
 
 
-def test_a_short_battery_answers_with_the_teachers_prototypes(teacher, student, make_scores, score_options):
+def test_a_short_battery_answers_with_the_teachers_prototypes(teacher, student, make_scores):
     strangers = make_scores(600, seed=2)
     found = latentjax.predict(student, strangers[OWN])
     assert student.prototypes.identity == teacher.prototypes.identity
@@ -49,12 +49,18 @@ def test_a_short_battery_answers_with_the_teachers_prototypes(teacher, student, 
     assert (found["calibration"] == "fitted").all()
     right = found[["predicted", "prototype_label"]].eq(found["label"], axis=0).mean()
     assert right["prototype_label"] == pytest.approx(right["predicted"], abs=0.02)
-    alone = latentjax.train(make_scores(seed=1)[OWN], **score_options)
-    assert auc(found) == pytest.approx(auc(latentjax.predict(alone, strangers[OWN])), abs=0.01)
     # With two prototypes in each class, the right class alone would give half.
     theirs = latentjax.predict(teacher, strangers)
     agreed = found["prototype_label"] == theirs["prototype_label"]
     assert (found["prototype"] == theirs["prototype"])[agreed].mean() > 0.65
+
+
+def test_a_student_is_on_average_as_good_as_a_model_trained_alone(teacher, make_scores, score_options):
+    strangers, gains = make_scores(2000, seed=2)[OWN], []
+    for clinic in (make_scores(seed=seed)[OWN] for seed in (1, 3, 4, 5)):
+        models = latentjax.adapt(teacher, clinic, inputs=SHORT), latentjax.train(clinic, **score_options)
+        gains.append(-np.diff([auc(latentjax.predict(model, strangers)) for model in models]))
+    assert np.mean(gains) > -0.01
 
 
 def test_small_clinics_gain_from_a_teacher_who_saw_other_people(teacher, make_scores, score_options):
@@ -72,7 +78,8 @@ def test_prototypes_follow_the_diagnosis_where_disease_is_rare(teacher, make_sco
         table = make_scores(people, seed, effect=0.8)
         return table[(table["group"] == "well") | (table.index % 10 == 1)][OWN]
 
-    found = latentjax.predict(latentjax.adapt(teacher, rare(100, 3), inputs=SHORT), rare(1000, 4))
+    students = (latentjax.adapt(teacher, rare(100, seed), inputs=SHORT) for seed in (3, 5, 6, 7))
+    found = pd.concat(latentjax.predict(student, rare(1000, 4)) for student in students)
     assert (found["prototype_label"] == found["predicted"]).mean() > 0.97
 
 

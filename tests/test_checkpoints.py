@@ -192,6 +192,7 @@ def test_cross_validation_goes_on_where_it_stopped(make_scores, score_options, t
 def test_extraction_goes_on_where_it_stopped(scan_model, new_phantom, tmp_path, monkeypatch):
     monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path))
     monkeypatch.setattr(features.runtime, "ahead", lambda work, items, threads: map(work, items))
+    monkeypatch.setattr(features, "ACCELERATOR_BATCH", features.CPU_BATCH)
     batches = spy(monkeypatch, features.Extractor, "__call__", stop_at=2)
     with pytest.raises(KeyboardInterrupt):
         latentjax.predict(scan_model, new_phantom)

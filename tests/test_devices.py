@@ -61,6 +61,8 @@ def options(scan_options, score_options):
 
 @pytest.fixture(scope="module")
 def on_one_device(table, options):
+    if jax.default_backend() != "cpu":
+        pytest.skip("the other runs are on simulated CPU devices, which round otherwise than an accelerator")
     latentjax.train(table, table.parent / "one", **options)
     return table.parent / "one"
 

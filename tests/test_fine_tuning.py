@@ -84,7 +84,7 @@ def test_the_loss_on_pixels_is_the_loss_on_their_features(study):
     loss = jax.jit(GridLoss(network.module, settings.label_smoothing))
     first = jax.tree.map(lambda each: each[0], batch)
     expected = float(loss(network.params, (network.constants, examples.banks), first))
-    assert losses[0] == pytest.approx(expected, 1e-3)
+    assert losses[0] == pytest.approx(expected, 1e-3 if jax.default_backend() == "cpu" else 2e-2)  # bfloat16
 
 
 def test_a_tuned_model_carries_its_backbone(tuned, phantom, tmp_path):
@@ -127,6 +127,7 @@ def test_accelerators_multiply_in_bfloat16_and_keep_float32_weights(study, monke
         total = jax.grad(lambda params: module.apply({"params": params}, pixels).sum())
         return jax.make_jaxpr(total)(backbone.params())
 
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     assert "bf16" not in str(gradient())
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert "bf16" in str(mixed := gradient())

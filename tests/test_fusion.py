@@ -93,11 +93,19 @@ def test_an_update_learns_new_subjects_and_keeps_the_prototypes(fused, predictio
     assert model.prototypes.identity == fused.prototypes.identity
 
 
+@pytest.fixture(scope="module")
+def strangers(cohorts):
+    """120 more people, so that luck moves an AUC by little."""
+    tables = [pd.read_csv(write_cohort(cohorts[0].parent, f"other{seed}-", seed)) for seed in (2, 3, 4)]
+    pd.concat(tables).to_csv(path := cohorts[0].with_name("strangers.csv"), index=False)
+    return path
+
+
 @pytest.mark.parametrize("inputs", [["dat"], SCORES, ["dat", "recall"]])
-def test_a_student_keeps_the_scans_the_scores_or_some_of_each(fused, cohorts, inputs):
+def test_a_student_keeps_the_scans_the_scores_or_some_of_each(fused, cohorts, strangers, inputs):
     path = cohorts[1].with_name("clinic.csv")
     pd.read_csv(cohorts[1])[["person", "group", *inputs]].to_csv(path, index=False)
     student = latentjax.adapt(fused, path, inputs=inputs, inner_folds=0)
     assert {*student.encoder.modalities, *student.encoder.columns} == set(inputs)
     assert student.prototypes.identity == fused.prototypes.identity
-    assert auc(latentjax.predict(student, cohorts[0])) > (0.85 if len(inputs) == 2 else 0.6)
+    assert auc(latentjax.predict(student, strangers)) > (0.85 if len(inputs) == 2 else 0.6)

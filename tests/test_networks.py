@@ -53,6 +53,7 @@ def test_bfloat16_stays_close_to_float32(random_weights):
 
 
 @pytest.mark.parametrize("size", [(8, 8), (7, 10)])
+@pytest.mark.usefixtures("full_precision")
 def test_winograd_equals_the_sum_over_the_window(size):
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=(2, *size, 5)).astype("f4"), rng.normal(size=(3, 3, 5, 4)).astype("f4")
@@ -61,6 +62,7 @@ def test_winograd_equals_the_sum_over_the_window(size):
     assert relative_error(np.asarray(ours), np.einsum("bhwcij,ijco->bhwo", windows, kernel)) < 1e-5
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_gru_matches_pytorch():
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
@@ -74,6 +76,7 @@ def test_gru_matches_pytorch():
     np.testing.assert_allclose(ours, reference(x)[0].detach(), atol=1e-5)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_a_grid_gives_what_its_pairs_give_one_by_one():
     rng, head = np.random.default_rng(0), ScanHead(("dat", "mri"), 2, (8,), (4,))
     grid = {

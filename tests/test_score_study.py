@@ -14,7 +14,7 @@ from latentjax.training.sweep import sparsity_penalty
 
 
 def test_new_people_are_diagnosed_about_as_well_as_by_the_true_rule(score_model, make_scores):
-    new = make_scores(200, seed=1)
+    new = make_scores(1000, seed=1)
     table = latentjax.predict(score_model, new)
     best = roc_auc_score(new["group"] == "ill", -new[["recall", "naming", "fluency"]].sum(axis=1))
     assert roc_auc_score(table["label"] == "ill", table["p_ill"]) > best - 0.04

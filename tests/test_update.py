@@ -54,6 +54,7 @@ def after(network, change, held):
 
 
 @pytest.mark.parametrize("group", [1, 8], ids=["by_products", "by_gradients"])
+@pytest.mark.usefixtures("full_precision")
 def test_gram_matches_the_explicit_jacobian(fusion, group):
     network, batch = fusion
     inputs, held, zero = batch(4 * group), held_directions(network, batch(2)), no_change(network.params)
@@ -67,6 +68,7 @@ def test_gram_matches_the_explicit_jacobian(fusion, group):
     np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4, atol=1e-5 * gram.max())
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_no_change_however_large_moves_what_is_held(fusion):
     network, batch = fusion
     exemplars, rng = batch(2), np.random.default_rng(1)
@@ -84,6 +86,7 @@ def from_another_site(make_scores, people, seed):
     return table.assign(span=table["span"] + np.where(table["group"] == "ill", 1.5, -1.5))
 
 
+@jax.default_matmul_precision("highest")
 def exemplar_latents(model):
     return np.asarray(jax.jit(model.network.__call__)(model.prototypes.exemplars).latent)
 

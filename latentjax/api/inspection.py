@@ -9,7 +9,6 @@ import pandas as pd
 from latentjax.checks import screening
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, read_cohort
-from latentjax.errors import InputError
 from latentjax.options import split_options
 from latentjax.outputs import PathLike, check_free, staged, write_csv
 from latentjax.reading import Reading

@@ -62,7 +62,7 @@ def find_repeated_people(cohort: Cohort, subject: str | None, exempt: Collection
     for name, column in suspects.items():
         for keys, is_stem, label_counts in _groupings(column):
             compared = ranks.drop(columns=name, errors="ignore").to_numpy()
-            if _groups_are_people(keys, compared, labels if label_counts else None, chance):
+            if _groups_are_people(keys, compared, labels, label_counts, chance):
                 return Repeats(name, keys[keys.duplicated()].min() if is_stem else None)
     return None
 
@@ -79,7 +79,9 @@ def _groupings(column: pd.Series) -> Iterator[tuple[pd.Series, bool, bool]]:
             yield column.str.replace(pattern, "", regex=True), True, pattern != _FIRST_PART
 
 
-def _groups_are_people(keys: pd.Series, ranks: np.ndarray, labels: np.ndarray | None, chance: float) -> bool:
+def _groups_are_people(
+    keys: pd.Series, ranks: np.ndarray, labels: np.ndarray, label_counts: bool, chance: float
+) -> bool:
     groups = pd.factorize(keys, sort=True)[0]
     sizes = np.bincount(groups[groups >= 0])
     if np.sum(sizes > 1) < FEWEST_PEOPLE or len(sizes) ** 2 < sizes.sum():
@@ -87,7 +89,7 @@ def _groups_are_people(keys: pd.Series, ranks: np.ndarray, labels: np.ndarray | 
     first, second, neighbour, stranger = _pairs(groups)
     is_number = keys.dtype.kind == "f"
     rival = neighbour if is_number else stranger
-    if labels is not None and (known := (labels[first] >= 0) & (labels[second] >= 0)).any():
+    if label_counts and (known := (labels[first] >= 0) & (labels[second] >= 0)).any():
         same, by_chance = (np.mean(labels[first][known] == labels[other][known]) for other in (second, rival))
         # Matched pairs of a patient and a control share much, but are two people.
         if same < 0.1:
@@ -99,16 +101,22 @@ def _groups_are_people(keys: pd.Series, ranks: np.ndarray, labels: np.ndarray | 
             return True
     if not ranks.size:
         return False
-    within, between, apart = (abs(ranks[first] - ranks[other]) for other in (second, rival, stranger))
+    # Rows of one class are alike too, so they must also be closer than the rows of that class in the next group.
+    by_class = np.lexsort((groups[second], labels[second]))
+    classmate = np.empty_like(second)
+    classmate[by_class] = np.roll(second[by_class], -3)
+    within, between, apart, in_class = (
+        abs(ranks[first] - ranks[other]) for other in (second, rival, stranger, classmate)
+    )
     usual = apart.mean(axis=0) + 1e-9
-    gains = ((between - within) / usual).mean(axis=1)
+    gains = min((((other - within) / usual).mean(axis=1) for other in (between, in_class)), key=np.mean)
     t = gains.mean() * np.sqrt(len(gains)) / (gains.std(ddof=1) + 1e-9)
     alike = gains.mean() > LIKENESS and stdtr(len(gains) - 1, -t) < chance
     if sizes.mean() > MOST_ROWS:
-        return bool(alike and labels is not None and np.all(labels[first] == labels[second]))
+        return bool(alike and label_counts and np.all(labels[first] == labels[second]))
     # A column such as sex never changes within a person, and differs between neighbours as between strangers.
     fixed = _stays_fixed((within == 0).mean(axis=0), (between == 0).mean(axis=0), len(first), chance / len(usual))
-    return bool(alike or (labels is not None and (fixed & (between.mean(axis=0) > 0.7 * usual)).any()))
+    return bool(alike or (label_counts and (fixed & (between.mean(axis=0) > 0.7 * usual)).any()))
 
 
 def _stays_fixed(same: Any, by_chance: Any, pairs: int, chance: float) -> Any:

@@ -72,9 +72,11 @@ def fit_profile(cohort: Cohort, columns: Mapping[str, object], codes: np.ndarray
     # Each training subject is measured against the worst of the others, as a new one will be against all.
     second, worst = np.sort(misfits, axis=0)[-2:].clip(min=1)
     oddness = (misfits / np.where(misfits == worst, second, worst)).max(axis=1, initial=0)
+    # Few subjects understate how extreme an honest one can be.
+    slack = 1 + 20 / len(oddness)
     limits = [
-        np.clip(np.quantile(excess, 1 - FALSE_ALARMS, method="higher"), *SCORE_TOLERANCE),
-        max(np.quantile(oddness, 1 - FALSE_ALARMS, method="higher"), LEAST_MISFIT) * (1 + 10 / len(oddness)),
+        np.clip(np.quantile(excess, 1 - FALSE_ALARMS, method="higher"), *SCORE_TOLERANCE) * slack,
+        max(np.quantile(oddness, 1 - FALSE_ALARMS, method="higher"), LEAST_MISFIT) * slack,
         max(np.quantile(lacking_share(cohort, columns, importance), 0.98, method="higher"), LEAST_LACKING),
     ]
     return ScoreProfile(ranges, _relate(numbers, weights, related), worst, importance, np.array(limits))

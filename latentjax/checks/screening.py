@@ -45,7 +45,10 @@ def usable_part(cohort: Cohort, reading: Reading) -> Cohort:
         cohort,
         scores=cohort.scores.drop(columns=list(numbers)),
         other_columns=cohort.other_columns.assign(**moved),
-        left_out=(*cohort.left_out, *(LeftOut(f"column {name}", why) for name, why in numbers.items())),
+        left_out=(
+            *cohort.left_out,
+            *(LeftOut(f"column {name}", f"{why}; --trust keeps it") for name, why in numbers.items()),
+        ),
     )
     return without_blank_cases(cohort)
 

@@ -11,7 +11,7 @@ from latentjax.data.cohort import Cohort
 from latentjax.data.examples import Examples
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
-from latentjax.diagnosis.referral import FAR_NOVELTY, novelty
+from latentjax.diagnosis.referral import far_scans, novelty
 from latentjax.diagnosis.study import find_class
 from latentjax.models.autoencoders import SCORES, Ensemble
 from latentjax.training.inference import run_network
@@ -87,7 +87,7 @@ def diagnose(
         reasons |= {reason: reasons.get(reason, False) | applies for reason, applies in doubts.items()}
         far &= not own_cohort
     for name, reach in model.reach.items():
-        far |= novelties[name] > FAR_NOVELTY * reach
+        far |= far_scans(model.spans[name], reach, novelties[name], examples, name, cases)
     reasons = {reason: applies & ~blank for reason, applies in {FAR_OUTSIDE: far, **reasons}.items()}
     reasons = {NO_INPUT: blank, **reasons}
     table["refer"] = np.any(list(reasons.values()), axis=0)

@@ -17,8 +17,9 @@ from latentjax.models.autoencoders import SCORES
 FALSE_ALARMS = 0.01
 # A second class this probable is always worth a look, however well the held-out subjects went.
 CLOSE_CALL = 0.4
-# Images this many times as novel as any in training get no answer. Noise is 3 times or more, another hospital under 2.
-FAR_NOVELTY = 2.5
+# Scans get no answer past either pair: their novelty over the most met in training, and their features' distance
+# from the mean over its length. On glioma_slabs, noise gives 1.6 and 0.58, and degraded scans up to 1.1 and 0.36.
+FAR_SCANS = ((1.25, 0.5), (4.5, 0.0))
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,21 @@ def widen_reach(
     """For each modality, the greatest novelty that a model has met, once it has also learnt from `cases`."""
     met = novelty({name: span for name, span in spans.items() if name != SCORES}, examples, cases)
     return {name: max(float(values.max()), reach.get(name, 1.0)) for name, values in met.items()}
+
+
+def far_scans(
+    span: Span, reach: float, novelties: np.ndarray, examples: Examples, name: str, cases: np.ndarray
+) -> np.ndarray:
+    """Which of `cases`, with these `novelties`, have scans of the modality `name` that are like none in training."""
+    far, length = np.zeros(len(cases), bool), np.linalg.norm(span.centre)
+    if len(novel := np.flatnonzero(novelties > reach)):
+        # The features of some stages vary so much that every scan lies far from their mean.
+        apart = np.linalg.norm(examples.means(name, cases[novel]) - span.centre, axis=1)
+        apart /= max(length, 3 * np.linalg.norm(span.width))
+        far[novel] = np.any(
+            [(novelties[novel] > times * reach) & (apart > share) for times, share in FAR_SCANS], axis=0
+        )
+    return far
 
 
 def fit_referral(

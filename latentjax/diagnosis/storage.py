@@ -80,7 +80,7 @@ _SHARED_FIELDS = (
 )
 _HASHES = ("slices", "rows", "named_rows", "names", "signatures", "signature_owners")
 # The novelty of scans that a model of format 1 with no inner loop is taken to have met.
-USUAL_REACH = 2.0
+USUAL_REACH = 1.3
 
 
 def identity(model: Model) -> str:
