@@ -16,25 +16,25 @@ from typing import Any
 
 import pandas as pd
 
-from latentjax import runtime
-from latentjax.adapt_settings import AdaptSettings
+from latentjax.adaptation.teaching import run_teacher, student_study, teach
 from latentjax.api.inputs import open_study
+from latentjax.cli.commands import SYNTHETIC_NOTICE
 from latentjax.cli.flags import Command
-from latentjax.cli.printing import SYNTHETIC_NOTICE
+from latentjax.config.adaptation import AdaptSettings
+from latentjax.config.evaluation import Folding
+from latentjax.config.options import option, required, split_options
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings
 from latentjax.data.splits import Split, stratified_folds
-from latentjax.diagnosis.adaptation import consult, student_study, teach
 from latentjax.diagnosis.fitting import fit, model_of
-from latentjax.diagnosis.learning import learn
 from latentjax.diagnosis.prediction import diagnose
-from latentjax.diagnosis.study import Study
 from latentjax.errors import InputError
 from latentjax.evaluation.cross_validation import make_splits
 from latentjax.evaluation.metrics import Scorer
-from latentjax.evaluation.options import Folding
-from latentjax.options import option, required, split_options
-from latentjax.outputs import check_free, staged, write_csv
-from latentjax.reading import Reading
-from latentjax.settings import Settings
+from latentjax.runtime import machine
+from latentjax.runtime.outputs import check_free, staged, write_csv
+from latentjax.training.learners import learn
+from latentjax.training.study import Study
 
 # A higher rate than the product's, so that the losses move the student far enough to differ.
 PAPER = AdaptSettings(bridge="linear", inherit=False, adapt_learning_rate=1e-3)
@@ -55,15 +55,15 @@ def predictions(
     shares = [stratified_folds(study.labels, train, apart, seed)[0] if apart else (train, train) for train, _ in splits]
     teachers = list(fit(study, [theirs for theirs, _ in shares], repeat))
     clinic = student_study(teachers[0].model, study.cohort, inputs, {})
-    families = learn(clinic, [ours for _, ours in shares], seed)
-    for fold, (split, fitted, family) in enumerate(zip(splits, teachers, families, strict=True), start=1):
-        teacher, examples = fitted.model, family[0].examples
-        opinion = consult(teacher, study.cohort)
-        models = {"teacher": teacher, "alone": model_of(clinic, family)}
+    all_nested = learn(clinic, [ours for _, ours in shares], seed)
+    for fold, (split, fitted, nested) in enumerate(zip(splits, teachers, all_nested, strict=True), start=1):
+        teacher, examples = fitted.model, nested[0].examples
+        teacher_outputs = run_teacher(teacher, study.cohort)
+        models = {"teacher": teacher, "alone": model_of(clinic, nested)}
         for name in methods:
-            heard = consult(teacher, clinic.cohort) if name == "adapt_own_inputs" else opinion
+            heard = run_teacher(teacher, clinic.cohort) if name == "adapt_own_inputs" else teacher_outputs
             inherit = METHODS[name].inherit is None and bool(apart) and not study.settings.fine_tune
-            models[name] = teach(teacher, clinic, family, heard, dataclasses.replace(METHODS[name], inherit=inherit))
+            models[name] = teach(teacher, clinic, nested, heard, dataclasses.replace(METHODS[name], inherit=inherit))
         for name, model in models.items():
             found = diagnose(model, study.cohort, fitted.trained.examples if model is teacher else examples, split.test)
             counts = pd.DataFrame(found.counts).rename(columns=lambda at: f"t{at + 1}")
@@ -122,11 +122,11 @@ def run(
         raise InputError(f"--methods are among {','.join(METHODS)}; --apart is 0, or at least 2.")
     folding, reading, training = split_options(options, Folding, Reading, Settings)
     study = open_study(data, reading | training)
-    names = (*study.encoder.modalities, *study.encoder.columns)
+    names = (*study.preprocessor.modalities, *study.preprocessor.columns)
     if not (inputs := [name for name in names if re.fullmatch("|".join(student), name)]):
         raise InputError(f"--student matches none of the inputs: {', '.join(names)}.")
     repeats, parts = make_splits(study, Folding(**folding)), []
-    with runtime.progress("Comparing", sum(map(len, repeats)) * (len(methods) + 2), "model") as bar:
+    with machine.progress("Comparing", sum(map(len, repeats)) * (len(methods) + 2), "model") as bar:
         for repeat, splits in enumerate(repeats):
             for part in predictions(study, inputs, splits, repeat, apart, methods):
                 parts.append(part)

@@ -15,9 +15,9 @@ from scipy.special import expit, ndtr
 from threadpoolctl import threadpool_limits
 
 from latentjax.cli.flags import Command
+from latentjax.config.options import option
 from latentjax.evaluation.estimates import Answers, estimate_all
 from latentjax.evaluation.intervals import REFITTING, Figure, difference, interval, predictive_value
-from latentjax.options import option
 
 FOLDS = 5
 STATED_PREVALENCE = 0.05

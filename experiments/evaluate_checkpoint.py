@@ -7,15 +7,15 @@ import numpy as np
 
 from latentjax.api.checkpoints import open_checkpoint
 from latentjax.api.evaluation import evaluate
+from latentjax.cli.commands import SYNTHETIC_NOTICE
 from latentjax.cli.flags import Command
-from latentjax.cli.printing import SYNTHETIC_NOTICE
+from latentjax.config.options import option, required
+from latentjax.config.training import DEFAULT_WEIGHTS
 from latentjax.data.splits import hold_out
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.errors import InputError
 from latentjax.evaluation.metrics import Scorer, with_sites
 from latentjax.evaluation.wording import show
-from latentjax.options import option, required
-from latentjax.settings import DEFAULT_WEIGHTS
 
 
 @dataclass
@@ -35,7 +35,7 @@ def run(checkpoint: str, data: str, test_data: str | None = None, weights: str =
         print(evaluate(fitted.model, test_data, baselines=False))
         return
     subjects = study.labels.subjects
-    unseen = np.array(list(set(subjects) - set(subjects[fitted.trained.plan.split.train])), dtype=object)
+    unseen = np.array(list(set(subjects) - set(subjects[fitted.trained.training_set.cases])), dtype=object)
     cases = hold_out(study.labels, study.cases, unseen).test
     if not len(cases):
         raise InputError("This network was trained on everyone in --data. Give others with --test_data.")

@@ -15,8 +15,8 @@ import pandas as pd
 import latentjax
 from latentjax.checks.score_profile import LACKING, ODD, OUT_OF_RANGE
 from latentjax.cli.flags import Command
+from latentjax.config.options import option, required
 from latentjax.diagnosis.prediction import FAR_OUTSIDE
-from latentjax.options import option, required
 
 
 @dataclass

@@ -11,15 +11,15 @@ from typing import Any
 import pandas as pd
 
 from latentjax.api.inputs import open_study
+from latentjax.cli.commands import SYNTHETIC_NOTICE
 from latentjax.cli.flags import Command
-from latentjax.cli.printing import SYNTHETIC_NOTICE
+from latentjax.config.evaluation import Folding
+from latentjax.config.options import option, required
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
-from latentjax.evaluation.options import Folding
 from latentjax.evaluation.wording import show
-from latentjax.options import option, required
-from latentjax.reading import Reading
-from latentjax.settings import Settings
 
 
 @dataclasses.dataclass

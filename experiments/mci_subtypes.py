@@ -13,22 +13,22 @@ from typing import Any
 
 import pandas as pd
 
-from latentjax import runtime
 from latentjax.cli.flags import Command
+from latentjax.config.evaluation import Folding
+from latentjax.config.options import option, required, split_options
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings, make_settings
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import read_cohort, warn_of_left_out
 from latentjax.data.subtypes import SUBTYPES, label_subtypes
 from latentjax.data.synthetic_scores import synthetic_domains, synthetic_norms, synthetic_waves
-from latentjax.diagnosis.study import Study, find_class, prepare
 from latentjax.errors import InputError
 from latentjax.evaluation.baselines import conventional_baselines
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
-from latentjax.evaluation.options import Folding
-from latentjax.options import option, required, split_options
-from latentjax.outputs import staged, write_csv
-from latentjax.reading import Reading
-from latentjax.settings import Settings, make_settings
+from latentjax.runtime import machine
+from latentjax.runtime.outputs import staged, write_csv
+from latentjax.training.study import Study, find_class, prepare
 
 AMNESTIC, NON_AMNESTIC = {"sd-aMCI", "md-aMCI"}, {"sd-naMCI", "md-naMCI"}
 GROUPS = {name: {name} for name in SUBTYPES} | {"aMCI": AMNESTIC, "naMCI": NON_AMNESTIC, "MCI": AMNESTIC | NON_AMNESTIC}
@@ -52,7 +52,7 @@ class Flags:
 
 def run(out: str, data: str | None = None, rule_labels: str | None = None, folds: int = 5, **options: Any) -> None:
     """Reproduce the twelve binary tasks of Senanayake et al. (2017)."""
-    runtime.keep_compiled_code()
+    machine.keep_compiled_code()
     reading_options, training = split_options(options, Reading, Settings)
     reading, settings = Reading(**reading_options), make_settings(training, has_scans=False)
     with staged(out) as folder:

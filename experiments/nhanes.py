@@ -15,7 +15,7 @@ import pandas as pd
 import latentjax
 from experiments import mci_subtypes
 from latentjax.cli.flags import Command
-from latentjax.options import required
+from latentjax.config.options import required
 
 DOMAINS = {
     **dict.fromkeys(("CFDCST1", "CFDCST2", "CFDCST3", "CFDCSR"), "memory"),

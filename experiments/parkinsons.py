@@ -14,19 +14,19 @@ import pandas as pd
 from latentjax.api.inputs import open_study
 from latentjax.api.training import save_model
 from latentjax.cli.flags import Command
+from latentjax.config.options import option, required
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings
 from latentjax.data.splits import Split, hold_out
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import diagnose
-from latentjax.diagnosis.study import Study
 from latentjax.errors import InputError
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.wording import show
-from latentjax.options import option, required
-from latentjax.outputs import staged, write_csv
-from latentjax.reading import Reading
 from latentjax.report.centroid_figure import write_centroid_figure
-from latentjax.settings import Settings
+from latentjax.runtime.outputs import staged, write_csv
 from latentjax.training.inference import run_network
+from latentjax.training.study import Study
 
 
 @dataclass

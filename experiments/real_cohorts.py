@@ -15,13 +15,13 @@ import numpy as np
 
 from latentjax.api.inputs import open_study
 from latentjax.cli.flags import Command
-from latentjax.diagnosis.study import Study
+from latentjax.config.evaluation import Folding
+from latentjax.config.options import option, required
+from latentjax.config.training import Settings
 from latentjax.evaluation.baselines import conventional_baselines
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
-from latentjax.evaluation.options import Folding
-from latentjax.options import option, required
-from latentjax.settings import Settings
+from latentjax.training.study import Study
 
 COHORTS: dict[str, tuple[str, dict[str, str]]] = {
     "glioma_slabs": ("glioma_slabs", {}),

@@ -16,33 +16,34 @@ import numpy as np
 import optax
 import pandas as pd
 
-from latentjax import runtime
 from latentjax.api.inputs import open_study
+from latentjax.cli.commands import SYNTHETIC_NOTICE
 from latentjax.cli.flags import Command
-from latentjax.cli.printing import SYNTHETIC_NOTICE
+from latentjax.config.options import option, required
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings
+from latentjax.config.update import UpdateSettings, make_update_settings
 from latentjax.data.splits import stratified_folds
 from latentjax.diagnosis.fitting import fit
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
-from latentjax.diagnosis.requirements import Group, Scorer, gather_requirements
-from latentjax.diagnosis.retraining import Sample, Start, changed, draw_sample, layerwise_adam, sample_loss
-from latentjax.diagnosis.study import Study
-from latentjax.diagnosis.update import update_model
-from latentjax.diagnosis.verification import verify
 from latentjax.errors import InputError
-from latentjax.models.gram import ByLayer, no_change
-from latentjax.options import option, required
-from latentjax.outputs import check_free, staged, write_csv
-from latentjax.reading import Reading
-from latentjax.settings import Settings
-from latentjax.update_settings import UpdateSettings, make_update_settings
+from latentjax.inputs.kind import EncodedCases
+from latentjax.models.gram import Change, no_change, visible_layers
+from latentjax.runtime import machine
+from latentjax.runtime.outputs import check_free, staged, write_csv
+from latentjax.training.study import Study
+from latentjax.updates.constraints import OutputScores, gather_constraints
+from latentjax.updates.descent import Fixed, Sample, changed, draw_sample, layerwise_adam, sample_loss
+from latentjax.updates.update import update_model
+from latentjax.updates.verification import verify
 
 FOLDS = 3
 # More steps and a higher rate than an update has, since here no constraint helps to fit the new subjects.
 TUNING_STEPS, TUNING_RATE = 150, 0.3
 PAPER = make_update_settings({"preset": "paper"})
 
-Method = Callable[[Model, Group, Group], Model]
+Method = Callable[[Model, EncodedCases, EncodedCases], Model]
 
 
 class Division(NamedTuple):
@@ -54,12 +55,12 @@ class Division(NamedTuple):
     new_test: np.ndarray
 
 
-def tune(model: Model, new: Group, old: Group | None) -> Model:
+def tune(model: Model, new: EncodedCases, old: EncodedCases | None) -> Model:
     """Adam on the cross-entropy of the new subjects, and of the old ones if given. Nothing is held."""
     settings = UpdateSettings(drift_penalty=0)
-    cases = gather_requirements(model, new, old, settings)
-    start = jax.device_put(Start(model.network.params, model.network.constants, {}, Scorer.of(model)))
-    change = no_change(start.params)
+    cases = gather_constraints(model, new, old, settings)
+    start = jax.device_put(Fixed(model.network.params, model.network.constants, {}, OutputScores.of(model)))
+    change = no_change(start.params, visible_layers(model.network, model.prototypes.exemplars))
     state, rng = layerwise_adam(0).init(change), np.random.default_rng(settings.seed)
     for rate in TUNING_RATE * (1 + np.cos(np.linspace(0, np.pi, TUNING_STEPS))) / 2:
         sample = draw_sample(rng, cases, settings)
@@ -68,7 +69,7 @@ def tune(model: Model, new: Group, old: Group | None) -> Model:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _tuning_step(module: nn.Module, start: Start, change: ByLayer, state: Any, sample: Sample, rate: float) -> Any:
+def _tuning_step(module: nn.Module, start: Fixed, change: Change, state: Any, sample: Sample, rate: float) -> Any:
     step, state = layerwise_adam(rate).update(jax.grad(sample_loss)(change, module, start, sample), state)
     return optax.apply_updates(change, step), state
 
@@ -136,8 +137,8 @@ def summarise(splits: pd.DataFrame) -> pd.DataFrame:
     return splits.groupby("method", sort=False).agg(means | {"worst_drift": "max", "old_kept": "min", "refused": "sum"})
 
 
-def _group(study: Study, cases: np.ndarray) -> Group:
-    return Group(study.cohort, study.examples, cases)
+def _group(study: Study, cases: np.ndarray) -> EncodedCases:
+    return EncodedCases(study.cohort, study.examples, cases)
 
 
 @dataclass
@@ -167,7 +168,7 @@ def run(
     divisions = [division for repeat in range(repeats) for division in divide(study, new_subjects, repeat)]
     everyone = fit(study, [np.union1d(one.old, one.new) for one in divisions]) if "scratch" in methods else iter(())
     rows, tables = [], []
-    with runtime.progress("Comparing", len(divisions), "split") as bar:
+    with machine.progress("Comparing", len(divisions), "split") as bar:
         for split, (division, fitted) in enumerate(
             zip(divisions, fit(study, [one.old for one in divisions]), strict=True)
         ):

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import latentjax
-from latentjax import settings
-from latentjax.cli.main import command, main
+from latentjax.cli.main import COMMANDS, main
+from latentjax.config import training as settings
+from latentjax.config.options import split_options
 from latentjax.data.synthetic_scores import synthetic_domains, synthetic_norms, synthetic_waves
-from latentjax.options import split_options
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,7 +79,7 @@ def test_every_command_in_the_manual_has_its_flags(monkeypatch):
     calls = [re.match(r"(?:latentjax |python -m (experiments\.))(\w+) (--[^$]*)$", line) for line in lines]
     assert sum(map(bool, calls)) > 20
     for launch, name, flags in (call.groups() for call in calls if call and call[2] != "benchmarks"):
-        target = importlib.import_module(launch + name).COMMAND if launch else command(name)
+        target = importlib.import_module(launch + name).COMMAND if launch else COMMANDS[name]
         target.parse(shlex.split(flags, comments=True))
 
 

@@ -6,9 +6,9 @@ import sys
 from dataclasses import dataclass
 
 from latentjax.cli.flags import Command
+from latentjax.config.options import option, required
 from latentjax.errors import InputError
-from latentjax.options import option, required
-from latentjax.outputs import staged
+from latentjax.runtime.outputs import staged
 
 BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "evaluation", "commands", "memory")
 

@@ -15,16 +15,16 @@ import numpy as np
 import torch
 from transformers import ResNetConfig, ResNetModel
 
-from experiments.benchmarks.timing import Row, race
-from latentjax import runtime
+from experiments.benchmarks.timing import Row, extract_all, race
+from latentjax.config.training import Settings
 from latentjax.data.cohort import IMAGE_SIZE
-from latentjax.data.examples import Examples
-from latentjax.data.features import Backbone, Extractor
 from latentjax.data.splits import Labels
+from latentjax.features.backbones import Pretrained, pretrained
+from latentjax.features.examples import Examples
 from latentjax.models.resnet import BLOCKS, IMAGENET_MEAN, IMAGENET_SPREAD
-from latentjax.settings import Settings
+from latentjax.runtime import machine
 from latentjax.training.fine_tuning import fine_tune
-from latentjax.training.scans import train_scan_head
+from latentjax.training.heads import train_scan_head
 
 PEER = "PyTorch, compiled, channels-last, bfloat16"
 PEER_BATCH = 256
@@ -85,15 +85,14 @@ class TorchHead(torch.nn.Module):
         return -(self.targets * logits.log_softmax(-1)).sum(-1).mean()
 
 
-def extraction(backbone: Backbone, pixels: np.ndarray) -> list[float]:
+def extraction(backbone: Pretrained, pixels: np.ndarray) -> list[float]:
     """Seconds for ours in bfloat16, ours in the default float32, and the peer."""
 
-    def ours(precision: str) -> Callable[[], object]:
-        extractor = Extractor(dataclasses.replace(backbone, precision=precision))
-        batches = [pixels[at : at + extractor.batch] for at in range(0, len(pixels), extractor.batch)]
-        return lambda: list(runtime.ahead(extractor, batches, extractor.threads))  # type: ignore[arg-type]
+    def ours(precision: Any) -> Callable[[], object]:
+        own = dataclasses.replace(backbone, options=dataclasses.replace(backbone.options, precision=precision))
+        return lambda: extract_all(own, pixels)
 
-    model, host = torch.compile(TorchBackbone(backbone.stage), options={"freezing": True}), _pinned(pixels)
+    model, host = torch.compile(TorchBackbone(backbone.options.stage), options={"freezing": True}), _pinned(pixels)
 
     @torch.no_grad()
     def peer() -> object:
@@ -110,15 +109,15 @@ def heads(examples: Examples, labels: Labels, size: Size) -> list[float]:
         def train(seed: int) -> object:
             return train_scan_head(examples, labels, cases, settings, (seed,))
 
-        list(runtime.ahead(train, range(size.heads), runtime.concurrent_programs()))
+        list(machine.ahead(train, range(size.heads), machine.concurrent_programs()))
 
-    banks = [torch.from_numpy(bank).to(_device()) for bank in examples.banks.values()]
-    head = TorchHead(banks[0].shape[1], settings)
+    features = [torch.from_numpy(items).to(_device()) for items in examples.features.values()]
+    head = TorchHead(features[0].shape[1], settings)
     compiled = torch.compile(head, mode="reduce-overhead")
 
     def loss() -> torch.Tensor:
         rows = [torch.randint(PEOPLE, (count, 2), device=_device()) for count in settings.pairs]
-        return compiled(*(bank[each] for bank, each in zip(banks, rows, strict=True)))
+        return compiled(*(items[each] for items, each in zip(features, rows, strict=True)))
 
     def peer() -> None:
         for _ in range(size.heads):
@@ -128,7 +127,7 @@ def heads(examples: Examples, labels: Labels, size: Size) -> list[float]:
 
 
 def tuning(
-    backbone: Backbone, pixels: np.ndarray, examples: Examples, labels: Labels, settings: Settings
+    backbone: Pretrained, pixels: np.ndarray, examples: Examples, labels: Labels, settings: Settings
 ) -> list[float]:
     """Seconds for ours and the peer, for all the steps of one network."""
     cases, stream = np.arange(PEOPLE), Decoded(pixels)
@@ -137,7 +136,7 @@ def tuning(
     def ours() -> object:
         return fine_tune(network, backbone, examples, stream, labels, cases, settings, (0,))  # type: ignore[arg-type]
 
-    body, head = TorchBackbone(backbone.stage), TorchHead(backbone.module.features, settings)
+    body, head = TorchBackbone(backbone.options.stage), TorchHead(backbone.module.features, settings)
     body.resnet.embedder.requires_grad_(settings.fine_tune == 1)
     body.resnet.encoder.stages[: settings.fine_tune - 1].requires_grad_(False)
     counts = list(settings.tune_pairs)
@@ -159,11 +158,11 @@ def measure(size: Size) -> list[Row]:
     torch.backends.cudnn.benchmark = True
     settings, rng = size.settings, np.random.default_rng(0)
     pixels = rng.integers(256, size=(size.images, IMAGE_SIZE, IMAGE_SIZE, 3), dtype=np.uint8)
-    backbone = Backbone("random", "", settings.stage, settings.pooling, "bfloat16")
+    backbone = pretrained(settings, "random")
     backbone = backbone.tuned_to(jax.jit(backbone.module.init)(jax.random.key(0), pixels[:1])["params"])
     people = np.arange(PEOPLE, dtype=np.int32)
-    banks = {name: rng.random((PEOPLE, backbone.module.features), np.float32) for name in MODALITIES}
-    examples = Examples(banks, dict.fromkeys(MODALITIES, people[:, None]), people)
+    features = {name: rng.random((PEOPLE, backbone.module.features), np.float32) for name in MODALITIES}
+    examples = Examples(features, dict.fromkeys(MODALITIES, people[:, None]), people)
     labels = Labels(people % 2, people.astype(str), ("a", "b"))
 
     encoding, in_float32, peer_encoding = extraction(backbone, pixels)

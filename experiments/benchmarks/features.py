@@ -1,27 +1,28 @@
 """ResNet-50 features beside PyTorch's fastest setting, in images a second."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from experiments.benchmarks import torch_peers
-from experiments.benchmarks.timing import Row, race
-from latentjax import runtime
-from latentjax.data.features import Backbone, Extractor
-from latentjax.settings import DEFAULT_WEIGHTS
+from experiments.benchmarks.timing import Row, extract_all, race
+from latentjax.config.training import DEFAULT_WEIGHTS, Settings
+from latentjax.features.backbones import pretrained
 
 IMAGES = 32
+TARGETS: Any = (("float32", 1.1), ("bfloat16", 1.0))
 
 
 def run() -> list[Row]:
     pixels = np.random.default_rng(0).integers(256, size=(IMAGES, 224, 224, 3), dtype=np.uint8)
     rows, times = [], {}
-    for precision, target in (("float32", 1.1), ("bfloat16", 1.0)):
-        extractor = Extractor(Backbone.pretrained(DEFAULT_WEIGHTS, 4, ("mean",), precision))
+    for precision, target in TARGETS:
+        backbone = pretrained(Settings(stage=4, pooling=("mean",), precision=precision))
         eager, compiled = (torch_peers.backbone(DEFAULT_WEIGHTS, precision == "bfloat16", on) for on in (False, True))
         peers = {"eager, batch 1": (eager, 1), "eager, batch 8": (eager, 8), "torch.compile, batch 8": (compiled, 8)}
         ours, *theirs = race(
-            functools.partial(_extract, extractor, pixels),
+            functools.partial(extract_all, backbone, pixels),
             *(functools.partial(_in_batches, *peer, pixels) for peer in peers.values()),
         )
         times[precision] = ours, min(theirs)
@@ -31,11 +32,6 @@ def run() -> list[Row]:
     # bfloat16 moves predictions by more than 0.01, so float32 is the fastest setting of ours that does not.
     ratio = times["bfloat16"][1] / times["float32"][0]
     return [*rows, Row("ResNet-50 features, float32", "PyTorch in bfloat16", ratio, 1.0)]
-
-
-def _extract(extractor: Extractor, pixels: np.ndarray) -> None:
-    batches = [list(pixels[at : at + extractor.batch]) for at in range(0, len(pixels), extractor.batch)]
-    list(runtime.ahead(extractor, batches, runtime.concurrent_programs()))
 
 
 def _in_batches(features: torch_peers.Features, batch: int, pixels: np.ndarray) -> None:

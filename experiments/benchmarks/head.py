@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 
 from experiments.benchmarks import torch_peers
 from experiments.benchmarks.timing import Row, race, seconds
-from latentjax.data.examples import Examples
+from latentjax.config.training import Settings, make_settings
 from latentjax.data.splits import Labels
-from latentjax.settings import Settings, make_settings
+from latentjax.features.examples import Examples
+from latentjax.training.heads import train_scan_head
 from latentjax.training.inference import run_network
-from latentjax.training.scans import train_scan_head
 
 PEOPLE, TRAINED, EXAMPLES, FEATURES = 1200, 200, 2, 2048
 STEPS_TRIED = (5, 10, 20, 40)
@@ -57,16 +57,16 @@ def _time_to_equal_auc(examples: Examples, labels: Labels, settings: Settings) -
 def _cohort() -> tuple[Examples, Labels]:
     """Features of low rank, as a backbone's are. Each person has a series of triplets and two images."""
     rng, codes = np.random.default_rng(0), np.arange(PEOPLE) % 2
-    banks, index = {}, {}
+    features, index = {}, {}
     for name, window in (("dat", 1), ("mri", 3)):
         items = EXAMPLES + window - 1
         factors = (
             rng.normal(size=(PEOPLE, 1, 64)) + 0.2 * codes[:, None, None] + rng.normal(size=(PEOPLE, items, 64)) / 2
         )
-        banks[name] = (factors.reshape(-1, 64) @ rng.normal(size=(64, FEATURES)) / 9).astype(np.float32)
+        features[name] = (factors.reshape(-1, 64) @ rng.normal(size=(64, FEATURES)) / 9).astype(np.float32)
         starts = (items * np.arange(PEOPLE)[:, None] + np.arange(EXAMPLES)).reshape(-1, 1)
         index[name] = (starts + np.arange(window)).astype(np.int32)
-    examples = Examples(banks, index, np.repeat(np.arange(PEOPLE), EXAMPLES))
+    examples = Examples(features, index, np.repeat(np.arange(PEOPLE), EXAMPLES))
     return examples, Labels(codes, np.arange(PEOPLE), ("control", "patient"))
 
 
@@ -77,7 +77,7 @@ def _ours(examples: Examples, labels: Labels, settings: Settings, score: bool) -
 
 def _theirs(examples: Examples, labels: Labels, settings: Settings, score: bool, split: bool = False) -> float:
     def tensors(rows: np.ndarray) -> list[torch.Tensor]:
-        return [torch.from_numpy(examples.banks[name][examples.index[name][rows]]) for name in ("mri", "dat")]
+        return [torch.from_numpy(examples.features[name][examples.index[name][rows]]) for name in ("mri", "dat")]
 
     torch.manual_seed(0)
     head = torch_peers.Head(FEATURES, settings.dense[0], settings.recurrent, split)

@@ -13,23 +13,25 @@ import numpy as np
 import optax
 
 from experiments.benchmarks.timing import Row, race
+from latentjax.config.reading import Reading
+from latentjax.config.training import make_settings
+from latentjax.config.update import UpdateSettings
 from latentjax.data.cohort import Case, Cohort
-from latentjax.data.examples import Encoder, Examples
-from latentjax.diagnosis.calibration import Calibration
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Prototypes, cluster, describe
-from latentjax.diagnosis.requirements import Group
-from latentjax.diagnosis.study import label_cases
-from latentjax.diagnosis.update import update_model
+from latentjax.features.backbones import pretrained
+from latentjax.features.examples import Examples
+from latentjax.inputs.kind import EncodedCases, TrainingRange
+from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.gram import dense_gram
 from latentjax.models.layers import Input
 from latentjax.models.scan_head import ScanHead
-from latentjax.reading import Reading
-from latentjax.settings import make_settings
+from latentjax.training.heads import train_scan_head
 from latentjax.training.inference import run_network
-from latentjax.training.scans import train_scan_head
+from latentjax.training.study import label_cases
+from latentjax.transforms.calibration import Calibration
 from latentjax.transforms.projection import linearise
-from latentjax.update_settings import UpdateSettings
+from latentjax.updates.update import update_model
 
 FEATURES = 2048
 NEW_EXAMPLES = (163, 163, 162)
@@ -99,7 +101,7 @@ def whole_update(head: str) -> list[Row]:
     ]
 
 
-def _measure_update(model: Model, new: Group, old: Group) -> tuple[float, int, int]:
+def _measure_update(model: Model, new: EncodedCases, old: EncodedCases) -> tuple[float, int, int]:
     codes = label_cases(new.cohort, model.classes).codes[new.examples.case]
     wrong = np.sum(run_network(model.network, new.examples, new.examples.rows(new.cases)).logits.argmax(1) != codes)
     start = time.perf_counter()
@@ -110,7 +112,7 @@ def _measure_update(model: Model, new: Group, old: Group) -> tuple[float, int, i
     return seconds, 1024 * int(kilobytes), int(wrong)
 
 
-def _paper_sized(head: str) -> tuple[Model, Group, Group]:
+def _paper_sized(head: str) -> tuple[Model, EncodedCases, EncodedCases]:
     """The paper's head, briefly trained, and three new subjects who look like the other class."""
     settings = make_settings({"preset": "paper", "head": head, "steps": 10, "pairs": (16, 2)}, has_scans=True)
     rng = np.random.default_rng(0)
@@ -122,32 +124,33 @@ def _paper_sized(head: str) -> tuple[Model, Group, Group]:
     latents = run_network(network, old.examples, old.examples.rows(old.cases)).latent
     clusters = cluster(latents, old.examples, labels, old.cases, settings, (0,))
     cards, rows = describe(clusters, latents, old.examples, labels, old.cases, [])
+    scans = TrainingRange(np.zeros(FEATURES), np.ones(FEATURES), 1e9)
     model = Model(
         classes=labels.classes,
         positive=None,
         reading=Reading(),
         settings=settings,
-        encoder=Encoder(("dat", "mri"), ("mri",), settings.window),
+        preprocessor=Preprocessor(("dat", "mri"), ("mri",), settings.window, pretrained(settings, "unused")),
         network=network,
         prototypes=Prototypes(tuple(cards), clusters.centroids, 1.0, old.examples.inputs(rows), latents[rows], {}),
         calibration=Calibration(1.0, (0.0, 0.0)),
-        spans={},
+        ranges={"dat": scans, "mri": scans},
         referral=None,
-        reach={},
-        profile=None,
         fingerprints=(),
         history=(),
     )
     return model, new, old
 
 
-def _group(rng: np.random.Generator, sizes: tuple[int, ...], signal: np.ndarray, window: int) -> Group:
+def _group(rng: np.random.Generator, sizes: tuple[int, ...], signal: np.ndarray, window: int) -> EncodedCases:
     case = np.repeat(np.arange(len(sizes)), sizes)
-    banks, index = {}, {}
+    features, index = {}, {}
     for name, width in (("dat", 1), ("mri", window)):
         people = rng.normal(size=(len(sizes), FEATURES)) / 2 + np.outer(np.arange(len(sizes)) % 2 * 2 - 1, signal)
-        banks[name] = people.astype("f4")[case.repeat(width)] + rng.standard_normal((len(case) * width, FEATURES), "f4")
+        features[name] = people.astype("f4")[case.repeat(width)] + rng.standard_normal(
+            (len(case) * width, FEATURES), "f4"
+        )
         index[name] = np.arange(len(case) * width).reshape(-1, width)
     cohort = Cohort(tuple(Case(str(at), str(at % 2)) for at in range(len(sizes))), synthetic=True)
-    examples = Examples(banks, index, case, slice_prints=[np.empty(0, np.uint64)] * len(sizes))
-    return Group(cohort, examples, np.arange(len(sizes)))
+    examples = Examples(features, index, case, slice_prints=[np.empty(0, np.uint64)] * len(sizes))
+    return EncodedCases(cohort, examples, np.arange(len(sizes)))

@@ -13,14 +13,15 @@ import torch
 from experiments.benchmarks import torch_peers
 from experiments.benchmarks.timing import Row, seconds
 from experiments.mci_subtypes import TASKS, generated_cohort, task_study
-from latentjax import runtime
+from latentjax.config.training import Settings, make_settings
 from latentjax.data.splits import Split, stratified_folds
 from latentjax.data.synthetic_scores import synthetic_waves
-from latentjax.diagnosis.study import Study
-from latentjax.models.autoencoders import SCORES
-from latentjax.settings import Settings, make_settings
+from latentjax.models.layers import SCORES
+from latentjax.runtime import machine
+from latentjax.training.ensembles import train_ensembles
 from latentjax.training.inference import run_network
-from latentjax.training.sweep import train_ensembles
+from latentjax.training.learner import TrainingSet
+from latentjax.training.study import Study
 
 Tasks = Sequence[tuple[Study, list[Split]]]
 
@@ -37,8 +38,8 @@ def run() -> list[Row]:
     }
     rows = []
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(runtime.cores(), context, torch.set_num_threads, (1,)) as pool:
-        list(pool.map(_warm_up, range(4 * runtime.cores())))
+    with ProcessPoolExecutor(machine.cores(), context, torch.set_num_threads, (1,)) as pool:
+        list(pool.map(_warm_up, range(4 * machine.cores())))
         for name, (settings, chosen, repeats, target) in sweeps.items():
             studies = [task_study(cohort, task, settings) for task in chosen]
             tasks = [
@@ -58,8 +59,7 @@ def run() -> list[Row]:
 
 def _ours(tasks: Tasks, accuracies: list[float]) -> None:
     for study, splits in tasks:
-        sets, seeds = [split.train for split in splits], [(at,) for at in range(len(splits))]
-        networks = train_ensembles(study.examples, study.labels, sets, study.settings, seeds)
+        networks = train_ensembles(study, [TrainingSet(*split, (at,)) for at, split in enumerate(splits)])
         for network, (_, test) in zip(networks, splits, strict=True):
             answers = run_network(network, study.examples, test, "member_logits").argmax(axis=-1)
             accuracies += list((answers == study.labels.codes[test, None]).mean(axis=0))
@@ -67,7 +67,7 @@ def _ours(tasks: Tasks, accuracies: list[float]) -> None:
 
 def _theirs(tasks: Tasks, accuracies: list[float], pool: Executor) -> None:
     jobs = [
-        pool.submit(_torch_group, study.examples.banks[SCORES], study.labels.codes, split, study.settings, bins)
+        pool.submit(_torch_group, study.examples.features[SCORES], study.labels.codes, split, study.settings, bins)
         for study, splits in tasks
         for split in splits
         for bins in study.settings.bins
@@ -79,7 +79,7 @@ def _torch_group(scores: np.ndarray, codes: np.ndarray, split: Split, settings: 
     edges = np.quantile(scores[split.train], np.linspace(0, 1, bins + 1), axis=0).T
     ramps = np.clip((scores[..., None] - edges[:, :-1]) / np.maximum(np.diff(edges), 1e-9), 0, 1)
     ramps = (ramps - ramps[split.train].mean(axis=0)) / np.sqrt(ramps[split.train].var(axis=0).sum(axis=1))[:, None]
-    x = torch.tensor(ramps.reshape(len(ramps), -1) * min(1, 16 / scores.shape[1]) ** 1.25, dtype=torch.float32)
+    x = torch.tensor(ramps.reshape(len(ramps), -1) * min(1, 16 / scores.shape[1]), dtype=torch.float32)
     y, widths = torch.from_numpy(codes), tuple(map(int, settings.layers[0].split("-")))
     steps, accuracies = (settings.pretrain_steps, settings.sae_steps), []
     for point in itertools.product(settings.sparsity, settings.noise, settings.decay):

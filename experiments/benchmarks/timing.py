@@ -5,6 +5,12 @@ from collections.abc import Callable
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
+from latentjax.features.backbones import Backbone
+from latentjax.features.extraction import batch_size, extract
+from latentjax.runtime import machine
+
 
 class Row(NamedTuple):
     """One comparison. `ratio` is the peer's cost over ours, so more is better; `target` is its floor."""
@@ -30,3 +36,9 @@ def race(*contestants: Callable[[], object], rounds: int = 3, warm: bool = True)
             work()
     times = [[seconds(work) for work in contestants] for _ in range(rounds)]
     return [median(column) for column in zip(*times, strict=True)]
+
+
+def extract_all(backbone: Backbone, pixels: np.ndarray) -> None:
+    """As the product does with images that are not in its cache."""
+    batches: list = [pixels[at : at + batch_size()] for at in range(0, len(pixels), batch_size())]
+    list(machine.ahead(lambda batch: extract(backbone, batch), batches, max(2, machine.concurrent_programs())))

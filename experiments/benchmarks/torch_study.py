@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 from experiments.benchmarks import torch_peers
-from latentjax.settings import DEFAULT_WEIGHTS, make_settings
+from latentjax.config.training import DEFAULT_WEIGHTS, make_settings
 
 
 def encode(subject: Path, backbone: torch_peers.Features) -> tuple[torch.Tensor, torch.Tensor]:

@@ -4,28 +4,28 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 
-from latentjax.adapt_settings import FIXED_BY_TEACHER, AdaptSettings
-from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model, refuse_other_units
+from latentjax.adaptation.teaching import adapt_model, student_study
+from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model, refuse_other_units, take_learner
 from latentjax.api.training import save_model
 from latentjax.checks import screening
 from latentjax.checks.fingerprints import check_unseen
+from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings
+from latentjax.config.options import split_options
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Encoder
-from latentjax.data.sources import Data, warn_of_left_out
+from latentjax.data.sources import Data, as_data, warn_of_left_out
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.spelling import fold_name
-from latentjax.diagnosis.adaptation import adapt_model, student_study
-from latentjax.diagnosis.inheritance import narrow_encoder
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError, name_some
-from latentjax.options import split_options
-from latentjax.outputs import PathLike, check_free
-from latentjax.reading import Reading
-from latentjax.settings import Settings
+from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.runtime.outputs import PathLike, check_free
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +36,23 @@ def adapt(
     """Trains a student that answers with the prototypes of `teacher`, and stores it in the new folder `out`.
 
     `inputs` names those of the teacher's modalities and columns that the student keeps, or `ignore` those
-    that it does without. `data` is the clinic's own, with labels. The other `options` are fields of
-    `AdaptSettings`, and of `Reading` and `Settings` for where the student differs from the teacher.
+    that it does without. `data` is the clinic's own, with labels. The other `options` are `learner`, fields
+    of `AdaptSettings`, and those of `Reading` and `Settings` for where the student differs from the teacher.
     """
     check_free(out)
+    (chosen,) = split_options({name: options.pop(name, ()) for name in ("inputs", "ignore")}, Reading)
+    data, learner = as_data(data, options), take_learner(options)
     reading, training, adapting = split_options(options, Reading, Settings, AdaptSettings)
     if fixed := [name for name in training if name in FIXED_BY_TEACHER]:
         raise InputError(f"--{fixed[0]} is fixed by the teacher. Leave it out.")
     settings = AdaptSettings(**adapting)
     teacher = open_model(teacher, weights)
-    inputs = _choose_inputs(teacher, reading.pop("inputs", ()), reading.pop("ignore", ()))
+    inputs = _choose_inputs(teacher, **chosen)
     cohort, used = _read(teacher, data, inputs, reading)
-    study = student_study(teacher, cohort, inputs, training)
+    study = student_study(teacher, cohort, inputs, training, learner)
     # `--inputs` must name a student's columns, so here it overrules no check.
     trusting = dataclasses.replace(used, inputs=teacher.reading.inputs)
-    screening.refuse_same_people(cohort, trusting, teacher.encoder.columns)
+    screening.refuse_same_people(cohort, trusting, teacher.preprocessor.columns)
     screening.refuse_leaks(study.cohort, trusting)
     screening.refuse_duplicate_scans(study.cohort, study.examples, trusting)
     refuse_other_units(teacher, cohort, reading, learning=True)
@@ -64,25 +66,27 @@ def adapt(
 def check_unseen_by_teachers(model: Model, data: Data, options: Mapping[str, Any]) -> None:
     """Refuses a teacher's subjects by any of its columns that `data` has, which tell more than a student's."""
     for record in model.history:
-        encoder = Encoder(columns=record.get("teacher_columns", {}))
-        if encoder.columns and set(held := _held(encoder, data, options)) - set(model.encoder.columns):
-            encoder = narrow_encoder(encoder, held)
-            cohort, _ = read_for_model(dataclasses.replace(model, encoder=encoder), data, options)
-            check_unseen(model.fingerprints, cohort, encoder(cohort))
+        preprocessor = Preprocessor(columns=cast(Any, record).get("teacher_columns", {}))
+        if preprocessor.columns and set(held := _held(preprocessor, data, options)) - set(model.preprocessor.columns):
+            preprocessor = preprocessor.narrowed(held)
+            cohort, _ = read_for_model(dataclasses.replace(model, preprocessor=preprocessor), data, options)
+            check_unseen(model.fingerprints, cohort, preprocessor(cohort))
 
 
-def _held(encoder: Encoder, data: Data, options: Mapping[str, Any]) -> list[str]:
-    """The inputs of `encoder` that `data` has room for."""
+def _held(preprocessor: Preprocessor, data: Data, options: Mapping[str, Any]) -> list[str]:
+    """The inputs of `preprocessor` that `data` has room for."""
+    if isinstance(data, tuple | np.ndarray):
+        return list(preprocessor.columns)
     if not isinstance(data, pd.DataFrame) and not Path(data).is_file():
-        return list(encoder.modalities)
+        return list(preprocessor.modalities)
     own = Reading(**{name: value for name, value in options.items() if name in OWN_TO_FILE})
     table = open_table(data if isinstance(data, pd.DataFrame) else Path(data), own)
-    return [name for name in (*encoder.modalities, *encoder.columns) if table.find(name)]
+    return [name for name in preprocessor.names if table.find(name)]
 
 
 def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str]) -> tuple[str, ...]:
     """The student's inputs, in the teacher's spelling and order."""
-    names = {fold_name(name): name for name in (*teacher.encoder.modalities, *teacher.encoder.columns)}
+    names = {fold_name(name): name for name in teacher.preprocessor.names}
     choice = f"The teacher's inputs are: {name_some(list(names.values()))}."
     if not inputs and not ignore:
         raise InputError(f"Name the student's inputs with --inputs, or those it lacks with --ignore. {choice}")
@@ -96,8 +100,8 @@ def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str])
 
 def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
     """The cases that have any of `inputs`, with whatever else of the teacher's inputs `data` holds."""
-    held = _held(teacher.encoder, data, options)
-    reader = dataclasses.replace(teacher, encoder=narrow_encoder(teacher.encoder, {*inputs, *held}))
+    held = _held(teacher.preprocessor, data, options)
+    reader = dataclasses.replace(teacher, preprocessor=teacher.preprocessor.narrowed({*inputs, *held}))
     cohort, reading = read_for_model(reader, data, options)
     warn_of_left_out(cohort)
     measured = cohort.scores.filter(inputs).notna()

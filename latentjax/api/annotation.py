@@ -7,10 +7,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from latentjax.api.inputs import open_model
 from latentjax.api.training import save_model
+from latentjax.diagnosis.history import AnnotationRecord
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.storage import identity
 from latentjax.errors import InputError
-from latentjax.outputs import PathLike, check_free
+from latentjax.runtime.outputs import PathLike, as_path, check_free
+from latentjax.storage.folders import identity
 
 MOST_BYTES = 5_000_000
 
@@ -38,7 +39,7 @@ def annotate(model: Model | PathLike, annotations: PathLike, out: PathLike | Non
     What the file leaves blank keeps its text, as the page may be older than the model.
     """
     check_free(out)
-    saved = _read(Path(annotations))
+    saved = _read(as_path(annotations))
     model = open_model(model)
     prototypes = model.prototypes
     if saved.prototypes != prototypes.identity:
@@ -59,7 +60,7 @@ def annotate(model: Model | PathLike, annotations: PathLike, out: PathLike | Non
     annotated = dataclasses.replace(
         model,
         prototypes=dataclasses.replace(prototypes, cards=tuple(cards.values())),
-        history=(*model.history, {"step": "annotate"}),
+        history=(*model.history, AnnotationRecord(step="annotate")),
         parent=identity(model),
     )
     if out is not None:

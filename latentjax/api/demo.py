@@ -9,18 +9,19 @@ import pandas as pd
 
 import latentjax
 from latentjax.api.evaluation import Evaluation
+from latentjax.config.training import ModelOptions
 from latentjax.data.phantom import GROUPS, NOTICE, write_phantom
 from latentjax.data.synthetic_scores import synthetic_domains, synthetic_norms, synthetic_waves
 from latentjax.diagnosis.model import Model
 from latentjax.evaluation.wording import show
-from latentjax.outputs import PathLike, staged
-from latentjax.settings import DEFAULT_WEIGHTS
+from latentjax.runtime.outputs import PathLike, staged
 
 Say = Callable[[str], object]
 
 
-def demo(out: PathLike, seed: int = 0, weights: str = DEFAULT_WEIGHTS, say: Say = print) -> None:
+def demo(out: PathLike, seed: int = 0, weights: str | None = None, say: Say = print) -> None:
     """Generates synthetic scans and scores in the new folder `out`, and runs every command on them."""
+    seed = ModelOptions(seed=seed).seed
     with staged(out) as folder:
         folder.mkdir()
         (folder / "SYNTHETIC.txt").write_text(NOTICE, encoding="utf-8")
@@ -36,7 +37,7 @@ def demo(out: PathLike, seed: int = 0, weights: str = DEFAULT_WEIGHTS, say: Say 
     say(f"\nOpen {Path(out) / 'evaluation' / 'report.html'} in a browser.")
 
 
-def _scan_study(folder: Path, planted: pd.DataFrame, seed: int, weights: str, say: Say) -> Model:
+def _scan_study(folder: Path, planted: pd.DataFrame, seed: int, weights: str | None, say: Say) -> Model:
     train, test = folder / "scans" / "train", folder / "scans" / "test"
     say(f"\n== inspect\n{latentjax.inspect(train, folder / 'inspection')}")
     result = latentjax.cross_validate(train, folder / "cross_validation", repeats=1, seed=seed, weights=weights)
@@ -78,7 +79,7 @@ def _score_study(folder: Path, seed: int, say: Say) -> None:
     say(f"\n== subtypes, cross_validate\nFive labels derived from the same scores, so circular: {_auc(result)}")
 
 
-def _fusion_study(folder: Path, planted: dict[str, pd.DataFrame], seed: int, weights: str, say: Say) -> None:
+def _fusion_study(folder: Path, planted: dict[str, pd.DataFrame], seed: int, weights: str | None, say: Say) -> None:
     rng = np.random.default_rng(seed)
     for name in ("train", "test"):
         people = planted[name]

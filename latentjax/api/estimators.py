@@ -12,21 +12,20 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from latentjax import runtime
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings, make_settings
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Encoder, Examples
 from latentjax.data.splits import Labels
 from latentjax.diagnosis.fitting import calibration_of
-from latentjax.diagnosis.learning import learn
-from latentjax.diagnosis.study import Study
 from latentjax.errors import InputError
-from latentjax.models.autoencoders import SCORES
-from latentjax.models.layers import Output
-from latentjax.options import split_options
-from latentjax.reading import Reading
-from latentjax.settings import Settings, make_settings
+from latentjax.features.examples import Examples
+from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.models.layers import SCORES, Output
+from latentjax.training.ensembles import train_ensembles
 from latentjax.training.inference import run_network
-from latentjax.training.sweep import train_ensembles
+from latentjax.training.learner import TrainingSet
+from latentjax.training.learners import learn
+from latentjax.training.study import Study
 
 _ARRAY: dict[str, Any] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
@@ -44,10 +43,9 @@ class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return run_network(self.network_, examples, examples.case)
 
     def _settings(self, **overrides: Any) -> Settings:
-        runtime.keep_compiled_code()
         options = {name: value for name, value in self.get_params().items() if value is not None}
         seed = check_random_state(options.pop("random_state", None)).randint(2**31 - 1)
-        return make_settings(split_options({**options, "seed": seed, **overrides}, Settings)[0], has_scans=False)
+        return make_settings({**options, "seed": seed, **overrides}, has_scans=False)
 
     def _keep(self, network: Any) -> None:
         self.network_ = network
@@ -119,11 +117,9 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
         # One subject cannot be on both sides of an inner split.
         alone = labels.subject_counts(examples.case).min() < 2
         settings = self._settings(inner_folds=0) if alone else self._settings()
-        encoder = Encoder(columns=dict.fromkeys(map(str, range(X.shape[1]))))
-        study = Study(Cohort(()), Reading(), settings, encoder, examples, labels, None)
-        (family,) = learn(study, [examples.case], (settings.seed,))
-        self._keep(family[0].network)
-        self.calibration_ = calibration_of(family, labels)
+        (nested,) = learn(_study(examples, labels, settings), [examples.case], (settings.seed,))
+        self._keep(nested[0].network)
+        self.calibration_ = calibration_of(nested, labels)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -160,7 +156,8 @@ class StackedAutoencoderFeatures(_Autoencoders):
     def fit(self, X: Any, y: Any = None) -> Self:
         examples, settings = _examples(validate_data(self, X, **_ARRAY)), self._settings()
         labels = Labels(np.full(len(examples.case), -1), examples.case, ())
-        self._keep(*train_ensembles(examples, labels, [examples.case], settings, [(settings.seed,)]))
+        everyone = TrainingSet(examples.case, examples.case[:0], (settings.seed,))
+        self._keep(*train_ensembles(_study(examples, labels, settings), [everyone]))
         return self
 
 
@@ -194,6 +191,11 @@ def _check_arrived_whole(estimator: BaseEstimator, as_long_as_x: bool) -> None:
 def _position(pipeline: Pipeline, step: BaseEstimator) -> int:
     """A step that is not found was cloned or wrapped, and is then taken to be the last."""
     return next((at for at, (_, other) in enumerate(pipeline.steps) if other is step), len(pipeline.steps) - 1)
+
+
+def _study(examples: Examples, labels: Labels, settings: Settings) -> Study:
+    columns = dict.fromkeys(map(str, range(examples.features[SCORES].shape[1])))
+    return Study(Cohort(()), Reading(), settings, Preprocessor(columns=columns), examples, labels, None)
 
 
 def _examples(scores: np.ndarray) -> Examples:

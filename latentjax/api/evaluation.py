@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +12,25 @@ import pandas as pd
 
 from latentjax.api.adaptation import check_unseen_by_teachers
 from latentjax.api.inputs import open_data, open_model, open_study
-from latentjax.api.running import resumable
+from latentjax.api.running import open_run
 from latentjax.checks.fingerprints import check_unseen
-from latentjax.data.sources import Data
+from latentjax.config.evaluation import Folding, Scoring
+from latentjax.config.options import split_options
+from latentjax.config.reading import Reading
+from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.fitting import Fitted
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
-from latentjax.diagnosis.study import Study, choose_positive, label_cases
 from latentjax.errors import InputError
 from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
 from latentjax.evaluation.cross_validation import Repeats, join_folds, make_splits, run_folds
 from latentjax.evaluation.metrics import Scorer, with_sites
-from latentjax.evaluation.options import Folding, Scoring
 from latentjax.evaluation.permutation import permute, permute_and_refit
-from latentjax.evaluation.summary import summarise
+from latentjax.evaluation.summary import Metrics, summarise
 from latentjax.evaluation.wording import as_text
-from latentjax.options import split_options
-from latentjax.outputs import PathLike, check_free, staged, write_csv
-from latentjax.reading import Reading
 from latentjax.report.evaluation_page import Tested, write_report
-from latentjax.settings import Settings
+from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.training.study import Study, choose_positive, label_cases
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +38,7 @@ class Evaluation:
     """The content of `predictions.csv` and `metrics.json`. It prints as a table of the main figures."""
 
     predictions: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
 
     def __repr__(self) -> str:
         return as_text(self.metrics)
@@ -61,6 +60,7 @@ def evaluate(
     identifier is enough to refuse a subject. `options` are fields of `Scoring` and `Reading`.
     """
     check_free(out)
+    data = as_data(data, options)
     scoring_options, reading = split_options(options, Scoring, Reading)
     scoring = Scoring(**scoring_options)
     model = open_model(model, weights)
@@ -91,18 +91,22 @@ def evaluate(
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
-@resumable
 def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> Evaluation:
     """Predicts each labelled subject of `data` with models that were trained and calibrated without them.
 
-    The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. `options` are fields of
-    `Folding`, `Scoring`, `Reading`, `Settings` and `Running`.
+    The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. `options` are `learner`, and
+    fields of `Folding`, `Scoring`, `Reading`, `Settings` and `Running`.
     """
-    folding_options, scoring_options, *others = split_options(options, Folding, Scoring, Reading, Settings)
+    own = {one.name: options.pop(one.name) for one in (*fields(Folding), *fields(Scoring)) if one.name in options}
+    folding_options, scoring_options = split_options(own, Folding, Scoring)
     folding, scoring = Folding(**folding_options), Scoring(**scoring_options)
     if folding.by_site and "folds" in folding_options:
         raise InputError("With --by_site each site is a fold. Leave --folds out.")
-    study = open_study(data, others[0] | others[1])
+    with open_run("cross_validate", out, options, folding) as run:
+        return _cross_validate(open_study(data, options, run), folding, scoring, run.out)
+
+
+def _cross_validate(study: Study, folding: Folding, scoring: Scoring, out: Path | None) -> Evaluation:
     scorer = Scorer(study.labels.classes, study.positive, refitted=True, prevalence=scoring.prevalence)
     repeats = make_splits(study, folding)
     table, first, tested = _run(study, repeats)
@@ -139,7 +143,7 @@ def _run(study: Study, repeats: Repeats) -> tuple[pd.DataFrame, Fitted, list[Tes
 
 
 @contextmanager
-def _results(out: PathLike, table: pd.DataFrame, metrics: dict[str, Any]) -> Iterator[Path]:
+def _results(out: PathLike, table: pd.DataFrame, metrics: Metrics) -> Iterator[Path]:
     """Writes the folder of results whole, and gives the path of its report."""
     with staged(out) as folder:
         folder.mkdir()

@@ -5,36 +5,60 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from latentjax import runtime
 from latentjax.checks import screening
+from latentjax.config.options import split_options
+from latentjax.config.reading import FIXED_BY_MODEL, SUBJECTS, Reading
+from latentjax.config.training import AutoencoderOptions, FineTuningOptions, HeadOptions, Settings, make_settings
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Examples
-from latentjax.data.sources import Data, read_cohort, warn_of_left_out
+from latentjax.data.sources import Data, as_data, read_cohort, warn_of_left_out
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.study import Study, prepare
 from latentjax.errors import InputError
-from latentjax.models.autoencoders import SCORES
-from latentjax.options import FIXED_BY_MODEL, split_options
-from latentjax.outputs import PathLike
-from latentjax.reading import SUBJECTS, Reading
-from latentjax.settings import Settings, make_settings
-from latentjax.training.checkpoints import current_run
+from latentjax.features.backbones import OWN, Backbone
+from latentjax.features.examples import Examples
+from latentjax.models.layers import SCORES
+from latentjax.runtime import machine
+from latentjax.runtime.outputs import PathLike
+from latentjax.training.checkpoints import Run
+from latentjax.training.learner import Learner
+from latentjax.training.study import Study, prepare
 
 # These describe one file, and say nothing of the next.
 OWN_TO_FILE = ("sheet", "decimal", "encoding")
 
 
-def open_study(data: Data, options: Mapping[str, Any]) -> Study:
-    """Reads and encodes labelled data. `options` are fields of `Reading` and `Settings`."""
-    runtime.keep_compiled_code()
+def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -> Study:
+    """Reads and encodes labelled data. `options` are `learner`, and fields of `Reading` and `Settings`."""
+    machine.keep_compiled_code()
+    data = as_data(data, options := dict(options))
+    learner, backbone = take_learner(options), None
+    if isinstance(options.get("backbone"), Backbone):
+        backbone, options["backbone"] = options["backbone"], OWN
+    elif not isinstance(options.get("backbone", ""), str) or options.get("backbone") == OWN:
+        raise InputError("backbone must be a name, or a callable with an identity and a width.")
     reading_options, training_options = split_options(options, Reading, Settings)
+    given = {name: value for name, value in (reading_options | training_options).items() if name != "weights"}
     reading = Reading(**reading_options)
     cohort = screening.screen_study(read_cohort(data, reading), reading)
     warn_of_left_out(cohort)
-    study = prepare(cohort, reading, make_settings(training_options, bool(cohort.modalities)))
+    study = prepare(cohort, reading, make_settings(training_options, bool(cohort.modalities)), backbone)
+    study = dataclasses.replace(study, learner=learner, run=run or Run())
     screening.refuse_duplicate_scans(cohort, study.examples, reading)
-    current_run().begin(lambda: describe_study(study), study.labels)
+    study.run.begin(lambda: describe_study(study) | {"given": given})
     return study
+
+
+def take_learner(options: dict[str, Any]) -> Learner | None:
+    """Takes `learner` out of `options`. Beside it, an option of the built-in learners would be ignored."""
+    if (learner := options.pop("learner", None)) is None:
+        return None
+    if not isinstance(learner, Learner):
+        raise InputError(f"learner must be a FlaxLearner or another Learner, but is {learner!r:.100}.")
+    groups = (HeadOptions, FineTuningOptions, AutoencoderOptions)
+    if unused := [field.name for group in groups for field in dataclasses.fields(group) if field.name in options]:
+        raise InputError(
+            f"{unused[0]} is an option of the built-in learners. With a learner of your own, leave it out."
+        )
+    return learner
 
 
 def describe_study(study: Study) -> dict[str, Any]:
@@ -42,23 +66,24 @@ def describe_study(study: Study) -> dict[str, Any]:
 
     Features are left out, as they differ by rounding between machines, and so are paths.
     """
-    cohort, examples, backbone = study.cohort, study.examples, study.encoder.backbone
+    cohort, examples, backbone = study.cohort, study.examples, study.preprocessor.backbone
     cases = [(case.subject, case.label, case.visit, case.site) for case in cohort.cases]
-    data = hashlib.sha256(repr((cases, cohort.modalities, study.encoder.columns)).encode())
-    scores = [examples.banks[SCORES]] if study.encoder.columns else []
+    data = hashlib.sha256(repr((cases, cohort.modalities, study.preprocessor.columns)).encode())
+    scores = [examples.features[SCORES]] if study.preprocessor.columns else []
     digests = [some["digest"] for some in examples.slice_prints]
     for array in (examples.case, *examples.index.values(), *digests, *scores):
         data.update(array.tobytes())
     options = dataclasses.asdict(study.reading) | dataclasses.asdict(study.settings)
     del options["weights"]
-    return {"options": options, "weights": backbone and backbone.digest, "data": data.hexdigest()}
+    learner = study.learner and study.learner.describe()
+    return {"options": options, "weights": backbone and backbone.identity, "learner": learner, "data": data.hexdigest()}
 
 
 def open_model(model: Model | PathLike, weights: str | None = None) -> Model:
-    from latentjax.diagnosis.storage import load_model
+    from latentjax.storage.folders import load_model
 
-    runtime.keep_compiled_code()
-    return model if isinstance(model, Model) else load_model(model, weights and str(weights))
+    machine.keep_compiled_code()
+    return model if isinstance(model, Model) else load_model(model, weights)
 
 
 def open_data(
@@ -69,12 +94,12 @@ def open_data(
     if use != "predict":
         cohort = screening.without_blank_cases(cohort)
     if use == "test":
-        screening.refuse_same_people(cohort, reading, model.encoder.columns)
+        screening.refuse_same_people(cohort, reading, model.preprocessor.columns)
     elif cohort.classes:
-        screening.refuse_repeated_people(cohort, reading, model.encoder.columns)
+        screening.refuse_repeated_people(cohort, reading, model.preprocessor.columns)
     refuse_other_units(model, cohort, options, learning=use == "learn")
     warn_of_left_out(cohort)
-    examples = model.encoder(cohort)
+    examples = model.preprocessor(cohort)
     if use == "test":
         screening.refuse_duplicate_scans(cohort, examples, reading)
     return cohort, examples
@@ -82,10 +107,10 @@ def open_data(
 
 def refuse_other_units(model: Model, cohort: Cohort, options: Mapping[str, Any], learning: bool) -> None:
     """What was trusted in training says nothing of the units of new data, so only `options` overrule this."""
-    if model.profile is not None and not cohort.scores.empty:
+    if not cohort.scores.empty and (profile := model.ranges[SCORES].profile):
         reading = dataclasses.replace(model.reading, **{"trust": (), **split_options(options, Reading)[0]})
-        cohort = dataclasses.replace(cohort, scores=cohort.scores.reindex(columns=list(model.encoder.columns)))
-        screening.refuse_other_units(cohort, reading, model.profile, model.encoder.columns, learning)
+        cohort = dataclasses.replace(cohort, scores=cohort.scores.reindex(columns=list(model.preprocessor.columns)))
+        screening.refuse_other_units(cohort, reading, profile, model.preprocessor.columns, learning)
 
 
 def read_for_model(model: Model, data: Data, options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
@@ -93,11 +118,11 @@ def read_for_model(model: Model, data: Data, options: Mapping[str, Any]) -> tupl
     (changes,) = split_options(options, Reading)
     if fixed := [name for name in changes if name in FIXED_BY_MODEL]:
         raise InputError(f"--{fixed[0]} is fixed by the model. Leave it out.")
-    encoder, trained = model.encoder, model.reading
+    preprocessor, trained = model.preprocessor, model.reading
     own = {name: getattr(Reading(), name) for name in OWN_TO_FILE}
-    inputs = (*encoder.modalities, *encoder.columns)
+    inputs = preprocessor.names
     # That the training subjects were different people says nothing of these.
     trust = (*(name for name in trained.trust if name != SUBJECTS), *changes.pop("trust", ()))
     reading = dataclasses.replace(trained, **{**own, "inputs": inputs, "trust": trust, **changes})
-    columns = {name: categories is not None for name, categories in encoder.columns.items()}
+    columns = {name: categories is not None for name, categories in preprocessor.columns.items()}
     return read_cohort(data, reading, columns), reading

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from latentjax.checks import screening
+from latentjax.config.options import split_options
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import Cohort
-from latentjax.data.sources import Data, read_cohort
-from latentjax.options import split_options
-from latentjax.outputs import PathLike, check_free, staged, write_csv
-from latentjax.reading import Reading
+from latentjax.data.sources import Data, as_data, read_cohort
+from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 
 SHOWN = 12
 
@@ -42,6 +42,7 @@ def inspect(data: Data, out: PathLike | None = None, **options: Any) -> Inspecti
     The new folder `out` gets `used.csv`, `left_out.csv` and contact sheets of what the network will see.
     """
     check_free(out)
+    data = as_data(data, options)
     reading = Reading(**split_options(options, Reading)[0])
     cohort = screening.usable_part(read_cohort(data, reading), reading)
     # Otherwise the count of subjects would be false.

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from latentjax.api.inputs import open_data, open_model
-from latentjax.data.sources import Data
+from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
-from latentjax.outputs import PathLike, check_free, staged, write_csv
+from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 
 
 def predict(
@@ -29,6 +29,7 @@ def predict(
     """
     check_free(out)
     check_free(page)
+    data = as_data(data, options)
     model = open_model(model, weights)
     cohort, examples = open_data(model, data, options, "predict")
     diagnoses = diagnose(model, cohort, examples)

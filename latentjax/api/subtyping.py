@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from latentjax.config.options import split_options
+from latentjax.config.reading import Reading
+from latentjax.config.subtypes import SubtypeRule
 from latentjax.data.sources import Data
 from latentjax.data.subtypes import label_subtypes
-from latentjax.options import split_options
-from latentjax.outputs import PathLike, check_free, staged, write_csv
-from latentjax.reading import Reading
-from latentjax.subtype_rule import SubtypeRule
+from latentjax.runtime.outputs import PathLike, as_path, check_free, staged, write_csv
 
 
 def subtypes(
@@ -35,5 +35,5 @@ def subtypes(
     return table
 
 
-def _source(data: Data) -> Path | pd.DataFrame:
-    return data if isinstance(data, pd.DataFrame) else Path(data)
+def _source(data: object) -> Path | pd.DataFrame:
+    return data if isinstance(data, pd.DataFrame) else as_path(data)

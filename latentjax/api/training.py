@@ -4,31 +4,35 @@ from pathlib import Path
 from typing import Any
 
 from latentjax.api.inputs import open_study
-from latentjax.api.running import resumable
+from latentjax.api.running import open_run
+from latentjax.config.evaluation import Folding
 from latentjax.data.sources import Data
 from latentjax.diagnosis.fitting import fit
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.storage import write_model
-from latentjax.outputs import PathLike, staged
+from latentjax.errors import InputError
 from latentjax.report.pages import write_prototypes_page
+from latentjax.runtime.outputs import PathLike, staged
+from latentjax.storage.folders import write_model
 
 
-@resumable
 def train(data: Data, out: PathLike | None = None, **options: Any) -> Model:
     """Trains a model with its prototypes on all of `data`, and stores it in the new folder `out`.
 
-    `options` are the fields of `Reading`, `Settings` and `Running`.
+    `options` are `learner`, and the fields of `Reading`, `Settings` and `Running`.
     """
-    study = open_study(data, options)
-    (fitted,) = fit(study, [study.cases])
-    model = fitted.finished(study.cohort)
-    if out is not None:
-        save_model(model, out)
+    with open_run("train", out, options, Folding()) as run:
+        study = open_study(data, options, run)
+        (fitted,) = fit(study, [study.cases])
+        model = fitted.finished(study.cohort)
+        if run.out is not None:
+            save_model(model, run.out)
     return model
 
 
 def save_model(model: Model, out: PathLike) -> None:
     """Stores `model` in the new folder `out`, whole or not at all."""
+    if not isinstance(model, Model):
+        raise InputError(f"save_model needs a Model, but was given {model!r:.100}.")
     with staged(out) as folder:
         write_model_folder(model, folder)
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from latentjax.api.inputs import open_data, open_model
 from latentjax.api.training import write_model_folder
-from latentjax.data.sources import Data
+from latentjax.config.options import split_options
+from latentjax.config.reading import Reading
+from latentjax.config.update import UpdateSettings, make_update_settings
+from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.requirements import Group
-from latentjax.diagnosis.update import Update, update_model
-from latentjax.options import split_options
-from latentjax.outputs import PathLike, check_free, staged, write_csv
-from latentjax.reading import Reading
-from latentjax.update_settings import UpdateSettings, make_update_settings
+from latentjax.inputs.kind import EncodedCases
+from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.updates.update import Update, update_model
 
 RECORD = "update.json"
 
@@ -39,6 +39,7 @@ def update(
     """
     check_free(out)
     check_free(changes)
+    data, old_data = as_data(data, options), None if old_data is None else as_data(old_data, {})
     reading_options, update_options = split_options(options, Reading, UpdateSettings)
     settings = make_update_settings(update_options)
     model = open_model(model, weights)
@@ -55,6 +56,6 @@ def update(
     return result
 
 
-def _read(model: Model, data: Data, options: Mapping[str, Any]) -> Group:
+def _read(model: Model, data: Data, options: Mapping[str, Any]) -> EncodedCases:
     cohort, examples = open_data(model, data, options, "learn")
-    return Group(cohort, examples, np.arange(len(cohort.cases)))
+    return EncodedCases(cohort, examples, np.arange(len(cohort.cases)))

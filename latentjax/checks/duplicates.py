@@ -6,7 +6,7 @@ from scipy.special import gammaincc, ndtr, ndtri, pdtrc
 
 from latentjax.checks.scan_signatures import find_copies
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Examples
+from latentjax.features.examples import Examples
 
 # How often a table of different people may be stopped by chance.
 CHANCE = 1e-4

@@ -11,8 +11,8 @@ import pandas as pd
 from latentjax.checks.scan_signatures import find_copies
 from latentjax.checks.traces import Traces, namesakes, take_traces, traced_subjects
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Examples
 from latentjax.errors import InputError, name_some
+from latentjax.features.examples import Examples
 
 # Rows with no identifier count as overlap when chance explains so many matches less often than this.
 CHANCE = 1e-4

@@ -8,7 +8,7 @@ import pandas as pd
 
 from latentjax.checks.units import HIGH, LEAST, LEAST_INFLUENCE, LOW, MOST, Ranges, fit_ranges, join_ranges
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import case_weights
+from latentjax.features.examples import case_weights
 
 OUT_OF_RANGE, ODD, LACKING = "a score is out of range", "scores do not go together", "key scores are missing"
 # The share of ordinary subjects that each check may refer.

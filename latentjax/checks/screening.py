@@ -14,12 +14,12 @@ from latentjax.checks.record_numbers import find_record_numbers
 from latentjax.checks.repeated_people import find_repeated_people
 from latentjax.checks.score_profile import ScoreProfile, influence_of, numbers_of
 from latentjax.checks.units import find_other_units
+from latentjax.config.reading import SUBJECTS, Reading
 from latentjax.data.cohort import Cohort, LeftOut
-from latentjax.data.examples import Examples, case_weights
 from latentjax.data.tables.cohorts import DEFAULT_NAMES
 from latentjax.data.tables.spelling import fold_name
 from latentjax.errors import InputError, name_some
-from latentjax.reading import SUBJECTS, Reading
+from latentjax.features.examples import Examples, case_weights
 
 NO_INPUT = "no usable input"
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from latentjax.data.score_encoding import weighted_quantiles
+from latentjax.features.score_encoding import weighted_quantiles
 
 LEVELS = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
 LEAST, LOW, FIRST, MEDIAN, THIRD, HIGH, MOST = range(len(LEVELS))

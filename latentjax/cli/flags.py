@@ -6,13 +6,12 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from absl import flags
 
+from latentjax.config.options import convert, item_type
 from latentjax.errors import InputError
-
-_DEFINE = {str: flags.DEFINE_string, int: flags.DEFINE_integer, float: flags.DEFINE_float, bool: flags.DEFINE_bool}
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Command:
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         values = flags.FlagValues()
         for field in self.fields():
-            define: Any = flags.DEFINE_list if get_origin(field.type) is tuple else _DEFINE[_scalar(field)]
+            define: Any = flags.DEFINE_bool if item_type(field) is bool else flags.DEFINE_string
             define(field.name, None, field.metadata["help"], flag_values=values, module_name=__name__)
         try:
             _, *rest = values(["", *arguments])
@@ -50,7 +49,7 @@ class Command:
         options = {}
         for field in self.fields():
             if values[field.name].present:
-                options[field.name] = _typed(field, values[field.name].value)
+                options[field.name] = convert(field, values[field.name].value)
             elif field.default is dataclasses.MISSING:
                 raise InputError(f"--{field.name} is needed: {field.metadata['help']}")
         return options
@@ -86,19 +85,6 @@ class Command:
             log.removeHandler(handler)
             log.propagate = True
         return 0
-
-
-def _scalar(field: dataclasses.Field) -> Any:
-    """`int` for `int`, `int | None` and `tuple[int, ...]` alike."""
-    return (get_args(field.type) or [field.type])[0]
-
-
-def _typed(field: dataclasses.Field, value: Any) -> Any:
-    try:
-        return tuple(map(_scalar(field), value)) if isinstance(value, list) else value
-    except ValueError:
-        kind = "whole numbers" if _scalar(field) is int else "numbers"
-        raise InputError(f"--{field.name} takes {kind} with commas between, not '{','.join(value)}'.") from None
 
 
 def _default(field: dataclasses.Field) -> str:

@@ -1,23 +1,13 @@
 """`latentjax COMMAND --flag ...`. Nothing heavy is imported until a command runs."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 
-from latentjax.cli.flags import Command
-
-COMMANDS = (
-    *("demo", "inspect", "train", "predict", "evaluate", "cross_validate"),
-    *("annotate", "update", "adapt", "subtypes"),
-)
-
-
-def command(name: str) -> Command:
-    return importlib.import_module(f"latentjax.cli.{name}").COMMAND
+from latentjax.cli.commands import COMMANDS
 
 
 def overview() -> str:
-    listing = "\n".join(f"  {name:<16}{command(name).summary.splitlines()[0]}" for name in COMMANDS)
+    listing = "\n".join(f"  {name:<16}{command.summary.splitlines()[0]}" for name, command in COMMANDS.items())
     return (
         f"usage: latentjax COMMAND [flags]\n\n{listing}\n\n"
         "latentjax COMMAND --help lists its flags. Research software, not a medical device."
@@ -37,4 +27,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if name.replace("-", "_") not in COMMANDS:
         print(f"error: there is no command '{name}'. There are: {', '.join(COMMANDS)}.", file=sys.stderr)
         return 1
-    return command(name.replace("-", "_")).launch(f"latentjax {name}", rest)
+    return COMMANDS[name.replace("-", "_")].launch(f"latentjax {name}", rest)

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from latentjax.config.reading import Reading
+from latentjax.config.subtypes import SubtypeRule
 from latentjax.data.tables.cohorts import DEFAULT_NAMES, read_subjects
 from latentjax.data.tables.features import categories
 from latentjax.data.tables.files import open_table
@@ -12,8 +14,6 @@ from latentjax.data.tables.labels import fold_label
 from latentjax.data.tables.spelling import fold_name, respell
 from latentjax.data.tables.table import Table, listed
 from latentjax.errors import InputError
-from latentjax.reading import Reading
-from latentjax.subtype_rule import SubtypeRule
 
 MIN_REFERENCE = 20
 _COVARIATES = {"age": DEFAULT_NAMES["age"], "education": ("education", "years_of_education")}

@@ -1,24 +1,46 @@
 """Reading whatever `--data` names."""
 
 import logging
+import os
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from latentjax.config.reading import Reading
+from latentjax.data.arrays import Arrays, read_arrays
 from latentjax.data.cohort import Cohort
 from latentjax.errors import InputError
-from latentjax.outputs import PathLike
-from latentjax.reading import Reading
+from latentjax.runtime.outputs import PathLike
 
-Data: TypeAlias = PathLike | pd.DataFrame
+Data: TypeAlias = PathLike | pd.DataFrame | np.ndarray | tuple
 
 log = logging.getLogger(__name__)
 
 
+def as_data(data: Any, options: dict[str, Any]) -> Data:
+    """What a function was given as `data`. An array takes its `label` and `groups` out of `options`."""
+    if isinstance(data, str | os.PathLike | pd.DataFrame):
+        if "groups" in options:
+            raise InputError("groups goes with an array. In a table, name the column of people with subject.")
+        return data
+    parts = data if isinstance(data, tuple) else (data,)
+    if not 1 <= len(parts) <= 3 or not (isinstance(parts[0], list) or hasattr(parts[0], "__array__")):
+        raise InputError(f"data must be a path, a DataFrame, an array or (array, labels, groups), not {data!r:.100}.")
+    given = Arrays(*parts)
+    given = Arrays(given.values, options.pop("label", given.labels), options.pop("groups", given.groups))
+    if unused := sorted(set(options) & {field.name for field in fields(Reading)} - {"trust"}):
+        raise InputError(f"{unused[0]} is for a table or a folder, and does not go with an array.")
+    return given
+
+
 def read_cohort(data: Data, reading: Reading, columns: Mapping[str, bool] | None = None) -> Cohort:
     """A folder of scans or a table. `columns` are a stored model's scores, each True if it is text."""
+    if isinstance(data, tuple | np.ndarray):
+        return read_arrays(Arrays(*data) if isinstance(data, tuple) else Arrays(data), columns)
     if not isinstance(data, pd.DataFrame) and not Path(data).exists():
         raise InputError(f"{data} does not exist. --data takes a folder of scans or a table.")
     if isinstance(data, pd.DataFrame) or Path(data).is_file():

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from latentjax.config.reading import Reading
+from latentjax.config.subtypes import SubtypeRule
 from latentjax.data.norms import open_list, z_from_norms, z_from_reference
 from latentjax.data.tables.cohorts import read_subjects
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.labels import fold_label, unify
 from latentjax.data.tables.table import Table, listed
 from latentjax.errors import InputError
-from latentjax.reading import Reading
-from latentjax.subtype_rule import SubtypeRule
 
 SUBTYPES = ("CN", "sd-aMCI", "md-aMCI", "sd-naMCI", "md-naMCI")
 

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from latentjax.checks.fingerprints import take_fingerprints
-from latentjax.checks.score_profile import fit_profile
 from latentjax.data.cohort import IMAGE_SIZE, Cohort
-from latentjax.data.examples import case_weights
 from latentjax.data.splits import Labels
-from latentjax.diagnosis.calibration import Calibration, fit_calibration, log_prior
-from latentjax.diagnosis.learning import Family, Trained, held_out, learn, out_of_fold
+from latentjax.diagnosis.history import TrainingRecord
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Clusters, Prototypes, cluster, describe, distances
-from latentjax.diagnosis.referral import Referral, fit_referral, fit_spans, novelty, widen_reach
-from latentjax.diagnosis.study import Study, check_training_set
-from latentjax.models.autoencoders import SCORES
+from latentjax.diagnosis.referral import Referral, fit_referral
+from latentjax.features.examples import case_weights
+from latentjax.inputs.kind import EncodedCases, novelty_of
+from latentjax.models.layers import SCORES
 from latentjax.training.inference import run_network
+from latentjax.training.learner import NestedNetworks, Trained, held_out, out_of_fold
+from latentjax.training.learners import learn
+from latentjax.training.study import Study, check_training_set
+from latentjax.transforms.calibration import Calibration, fit_calibration, log_prior
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Fitted:
 
     def finished(self, cohort: Cohort) -> Model:
         """The model with the fingerprints of its training data, which only a model that is kept needs."""
-        prints = take_fingerprints(cohort, self.trained.examples, self.trained.plan.split.train)
+        prints = take_fingerprints(cohort, self.trained.examples, self.trained.training_set.cases)
         return dataclasses.replace(self.model, fingerprints=(prints,))
 
 
@@ -40,48 +42,54 @@ def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> I
         check_training_set(study.cohort, study.labels, cases, study.settings)
     # Sets that have the same categories are trained together, as their networks have one shape.
     studies = [study.knowing_only(cases) for cases in training_sets]
-    shapes = [tuple(own.encoder.columns.items()) for own in studies]
-    families = {}
+    shapes = [tuple(own.preprocessor.columns.items()) for own in studies]
+    all_nested = {}
     for shape, own in dict(zip(shapes, studies, strict=True)).items():
         folds = [at for at, other in enumerate(shapes) if other == shape]
-        families[shape] = learn(own, [training_sets[at] for at in folds], (study.settings.seed, repeat), folds)
+        all_nested[shape] = learn(own, [training_sets[at] for at in folds], (study.settings.seed, repeat), folds)
     for shape, own in zip(shapes, studies, strict=True):
-        family = next(families[shape])
-        yield Fitted(model_of(own, family), family[0])
+        nested = next(all_nested[shape])
+        yield Fitted(model_of(own, nested), nested[0])
 
 
-def model_of(study: Study, family: Family) -> Model:
-    """The model of a family, with prototypes of its own."""
-    clusterings = [_cluster(study, trained) for trained in family]
-    return assemble(study, family, clusterings, _prototypes(study, family, clusterings), "train")
+def model_of(study: Study, nested: NestedNetworks) -> Model:
+    """The model of these networks, with prototypes of its own."""
+    clusterings = [_cluster(study, trained) for trained in nested]
+    return assemble(study, nested, clusterings, _prototypes(study, nested, clusterings))
 
 
-def assemble(study: Study, family: Family, clusterings: list[Clusters], prototypes: Prototypes, step: str) -> Model:
-    """The model of a family, calibrated on its inner folds. Each network has its entry in `clusterings`."""
-    final, labels = family[0], study.labels
-    cases = final.plan.split.train
+def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], prototypes: Prototypes) -> Model:
+    """The model of these networks, calibrated on the inner folds. Each network has its entry in `clusterings`."""
+    final, labels = nested[0], study.labels
+    cases = final.training_set.cases
     labelled = labels.labelled(cases)
-    calibration = calibration_of(family, labels)
-    referral = _referral(study, family, clusterings, calibration) if len(family) > 1 else None
-    spans, columns = fit_spans(final.examples, labels, cases), final.encoder.columns
-    record: dict[str, Any] = {
-        "step": step,
+    calibration = calibration_of(nested, labels)
+    referral = _referral(study, nested, clusterings, calibration) if len(nested) > 1 else None
+    data = EncodedCases(study.cohort, final.examples, cases)
+    ranges = {}
+    for kind in final.preprocessor.kinds:
+        known = kind.fit_range(final.examples, labels, cases)._replace(
+            reach=referral.novelty[kind.name] if referral else None
+        )
+        ranges[kind.name] = kind.learn_from(known, data, labels.codes[cases])
+    record: TrainingRecord = {
+        "step": "train",
         "subjects": dict(zip(labels.classes, labels.subject_counts(cases).tolist(), strict=True)),
         "unlabelled_subjects": len(set(labels.subjects[cases]) - set(labels.subjects[labelled])),
     }
+    if study.learner is not None:
+        record["learner"] = type(study.learner).__name__
     return Model(
         classes=labels.classes,
         positive=study.positive,
         reading=study.reading,
         settings=study.settings,
-        encoder=final.encoder,
+        preprocessor=final.preprocessor,
         network=final.network,
         prototypes=dataclasses.replace(prototypes, radius=_radius(final, clusterings[0], labelled)),
         calibration=calibration,
-        spans=spans,
+        ranges=ranges,
         referral=referral,
-        reach=widen_reach(referral.novelty if referral else {}, spans, final.examples, cases),
-        profile=fit_profile(study.cohort.select(cases), columns, labels.codes[cases]) if columns else None,
         fingerprints=(),
         history=(record,),
         synthetic=study.cohort.synthetic,
@@ -103,64 +111,66 @@ def _radius(trained: Trained, clusters: Clusters, cases: np.ndarray) -> float:
 
 
 def _cluster(study: Study, trained: Trained) -> Clusters:
-    cases = study.labels.labelled(trained.plan.split.train)
+    cases = study.labels.labelled(trained.training_set.cases)
     latents = _latents(trained, cases)
-    return cluster(latents, trained.examples, study.labels, cases, study.settings, trained.plan.seed)
+    return cluster(latents, trained.examples, study.labels, cases, study.settings, trained.training_set.seed)
 
 
-def _prototypes(study: Study, family: Family, clusterings: list[Clusters]) -> Prototypes:
-    final, clusters = family[0], clusterings[0]
-    examples, encoder = final.examples, final.encoder
-    cases = study.labels.labelled(final.plan.split.train)
+def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters]) -> Prototypes:
+    final, clusters = nested[0], clusterings[0]
+    examples, preprocessor = final.examples, final.preprocessor
+    cases = study.labels.labelled(final.training_set.cases)
     latents = _latents(final, cases)
     groupings = [
-        _case_distances(*inner, cases).argmin(axis=1) for inner in zip(family[1:], clusterings[1:], strict=True)
+        _case_distances(*inner, cases).argmin(axis=1) for inner in zip(nested[1:], clusterings[1:], strict=True)
     ]
     cards, places = describe(clusters, latents, examples, study.labels, cases, groupings)
     rows = examples.rows(cases)[places]
-    if encoder.columns:
+    if preprocessor.columns:
         profiles = _profiles(study, cases, rows)
         cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
-    seen = [encoder.images(examples, row) for row in rows]
+    seen = [preprocessor.images(examples, row) for row in rows]
     black = np.zeros((IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
-    images = {name: np.stack([one.get(name, black) for one in seen]) for name in encoder.modalities}
+    images = {name: np.stack([one.get(name, black) for one in seen]) for name in preprocessor.modalities}
     return Prototypes(tuple(cards), clusters.centroids, 0.0, examples.inputs(rows), latents[places], images)
 
 
 def _profiles(study: Study, cases: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
-    bank, index = study.examples.banks[SCORES], study.examples.index[SCORES][:, 0]
-    training = np.ma.masked_invalid(bank[index[study.examples.rows(cases)]].astype(np.float64))
-    weights = study.examples.weights(cases, study.labels.subjects)
+    scores, weights = study.examples.features[SCORES], case_weights(study.labels.subjects[cases])
+    training = np.ma.masked_invalid(scores[cases].astype(np.float64))
     mean = np.ma.average(training, axis=0, weights=weights)
     spread = np.ma.sqrt(np.ma.average((training - mean) ** 2, axis=0, weights=weights))
-    values = np.ma.masked_invalid(bank[index[rows]].astype(np.float64))
+    values = np.ma.masked_invalid(scores[study.examples.case[rows]].astype(np.float64))
     return [
-        dict(zip(study.encoder.score_names, zip(raw, z, strict=True), strict=True))
+        dict(zip(study.preprocessor.score_names, zip(raw, z, strict=True), strict=True))
         for raw, z in zip(values.tolist(), ((values - mean) / spread).tolist(), strict=True)
     ]
 
 
-def calibration_of(family: Family, labels: Labels) -> Calibration:
+def calibration_of(nested: NestedNetworks, labels: Labels) -> Calibration:
     """Fitted on the inner folds. Without any, it only restores the proportions of the classes."""
-    if len(family) > 1:
-        return fit_calibration(out_of_fold(family), *held_out(family, labels))
-    cases = labels.labelled(family[0].plan.split.train)
+    if len(nested) > 1:
+        return fit_calibration(out_of_fold(nested), *held_out(nested, labels))
+    cases = labels.labelled(nested[0].training_set.cases)
     return Calibration(1.0, tuple(log_prior(labels.codes[cases], case_weights(labels.subjects[cases])).tolist()))
 
 
-def _referral(study: Study, family: Family, clusterings: list[Clusters], calibration: Calibration) -> Referral:
+def _referral(study: Study, nested: NestedNetworks, clusterings: list[Clusters], calibration: Calibration) -> Referral:
     labels = study.labels
-    logits, (codes, weights) = out_of_fold(family), held_out(family, labels)
-    far, novel = [], []
-    for trained, clusters in zip(family[1:], clusterings[1:], strict=True):
-        train, test = trained.plan.split
+    logits, (codes, weights) = out_of_fold(nested), held_out(nested, labels)
+    far, kinds = [], study.preprocessor.kinds
+    novel: dict[str, list[np.ndarray]] = {kind.name: [] for kind in kinds}
+    for trained, clusters in zip(nested[1:], clusterings[1:], strict=True):
+        train, test, _ = trained.training_set
         radius = _radius(trained, clusters, labels.labelled(train))
         far.append(_case_distances(trained, clusters, test).min(axis=1) / radius)
-        novel.append(novelty(fit_spans(trained.examples, labels, train), trained.examples, test))
+        for kind in kinds:
+            known = kind.fit_range(trained.examples, labels, train)
+            novel[kind.name].append(novelty_of(kind, known, trained.examples, test))
     return fit_referral(
         calibration.probabilities(logits)[np.arange(len(codes)), codes],
         np.concatenate(far),
-        {name: np.concatenate([fold[name] for fold in novel]) for name in novel[0]},
+        [(kind, np.concatenate(novel[kind.name])) for kind in kinds],
         weights,
         study.settings.referral_risk,
     )

@@ -5,16 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentjax.checks.score_profile import LACKING, LEAST_LACKING, OUT_OF_RANGE, lacking_share, score_doubts
 from latentjax.checks.screening import NO_INPUT
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Examples
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
-from latentjax.diagnosis.referral import far_scans, novelty
-from latentjax.diagnosis.study import find_class
-from latentjax.models.autoencoders import SCORES, Ensemble
+from latentjax.features.examples import Examples
+from latentjax.inputs.kind import EncodedCases, novelty_of
+from latentjax.models.autoencoders import Ensemble
 from latentjax.training.inference import run_network
+from latentjax.training.study import find_class
 
 FAR_OUTSIDE = "an input is far outside anything seen in training"
 
@@ -51,7 +50,7 @@ class Diagnoses(NamedTuple):
 def diagnose(
     model: Model, cohort: Cohort, examples: Examples, cases: np.ndarray | None = None, own_cohort: bool = False
 ) -> Diagnoses:
-    """Diagnoses `cases`, by default all. `examples` is what the model's encoder made of `cohort`.
+    """Diagnoses `cases`, by default all. `examples` is what the model's preprocessor made of `cohort`.
 
     If it is the model's `own_cohort`, as in cross-validation, an extreme score is a part of what is being
     measured, so that case is referred and still answered.
@@ -79,20 +78,14 @@ def diagnose(
         }
     )
     table = table.drop(columns=[name for name in ("visit", "label") if table[name].isna().all()])
-    missing, blank = _missing(model, examples, cases)
-    novelties = novelty(model.spans, examples, cases)
-    reasons, far = _doubts(model, table, probabilities, novelties), np.zeros(len(cases), bool)
-    if model.encoder.columns:
-        doubts, far = _score_doubts(model, cohort, cases)
-        reasons |= {reason: reasons.get(reason, False) | applies for reason, applies in doubts.items()}
-        far &= not own_cohort
-    for name, reach in model.reach.items():
-        far |= far_scans(model.spans[name], reach, novelties[name], examples, name, cases)
+    lacks = {name: each for kind in model.preprocessor.kinds for name, each in kind.missing(examples, cases).items()}
+    blank = np.all(list(lacks.values()), axis=0)
+    reasons, far = _doubts(model, EncodedCases(cohort, examples, cases), table, probabilities, own_cohort)
     reasons = {reason: applies & ~blank for reason, applies in {FAR_OUTSIDE: far, **reasons}.items()}
     reasons = {NO_INPUT: blank, **reasons}
     table["refer"] = np.any(list(reasons.values()), axis=0)
     table["refer_reason"] = _joined(reasons)
-    table["missing"] = missing
+    table["missing"] = _joined(lacks)
     table["calibration"] = "none" if model.referral is None else "stale" if model.stale else "fitted"
     if isinstance(model.network.module, Ensemble):
         table = table.assign(**_members(model, examples, cases))
@@ -112,41 +105,24 @@ def _spelling(label: str, model: Model) -> str:
     return find_class(label, model.classes) or label
 
 
-def _score_doubts(model: Model, cohort: Cohort, cases: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """As `score_doubts`. Without a profile, only the number of missing scores can be judged."""
-    chosen, places, columns = cohort.select(cases), np.unique(cases, return_inverse=True)[1], model.encoder.columns
-    if model.profile is None:
-        lacking = lacking_share(chosen, columns, np.zeros(len(columns))) > LEAST_LACKING
-        return {LACKING: lacking[places]}, np.zeros(len(cases), bool)
-    doubts, far = score_doubts(model.profile, chosen, columns)
-    return {reason: applies[places] for reason, applies in doubts.items()}, far[places]
-
-
 def _doubts(
-    model: Model, table: pd.DataFrame, probabilities: np.ndarray, novelties: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    doubts = {}
-    if referral := model.referral:
-        for name, values in novelties.items():
-            reason = OUT_OF_RANGE if name == SCORES else f"{name} is unlike the training scans"
-            doubts[reason] = values > referral.novelty[name]
-        doubts["far from every prototype"] = table["distance"] > referral.distance * model.prototypes.radius
+    model: Model, data: EncodedCases, table: pd.DataFrame, probabilities: np.ndarray, own_cohort: bool
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """For each case: the reasons to refer it, and whether an input is too far out for any answer."""
+    doubts, referral, far = {}, model.referral, np.zeros(len(table), bool)
+    of_inputs: dict[str, np.ndarray] = {}
+    for kind in model.preprocessor.kinds:
+        known = model.ranges[kind.name]
+        novelties = novelty_of(kind, known, data.examples, data.cases)
+        further, outside = kind.doubts(known, data, novelties, own_cohort)
+        of_inputs, far = of_inputs | further, far | outside
+        if referral:
+            doubts[kind.unusual] = novelties > referral.novelty[kind.name]
+    if referral:
+        doubts["far from every prototype"] = table["distance"].to_numpy() > referral.distance * model.prototypes.radius
         doubts["uncertain"] = np.sort(probabilities, axis=1)[:, -2] >= referral.runner_up
-    doubts["network and prototype disagree"] = table["predicted"] != table["prototype_label"]
-    return {reason: np.asarray(applies) for reason, applies in doubts.items()}
-
-
-def _missing(model: Model, examples: Examples, cases: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """What each case lacks, in words, and whether that is everything."""
-    lacks = {name: ~examples.has(name)[cases] for name in model.encoder.modalities}
-    blank = np.all([np.ones(len(cases), bool), *lacks.values()], axis=0)
-    if model.encoder.columns:
-        gaps = np.isnan(examples.banks[SCORES][examples.index[SCORES][examples.rows(cases), 0]])
-        widths = [len(categories or "1") for categories in model.encoder.columns.values()]
-        absent = examples.pool(gaps[:, np.cumsum(widths) - 1], cases) == 1
-        lacks |= dict(zip(model.encoder.columns, absent.T, strict=True))
-        blank &= absent.all(axis=1)
-    return _joined(lacks), blank
+    doubts["network and prototype disagree"] = (table["predicted"] != table["prototype_label"]).to_numpy()
+    return doubts | {reason: doubts.get(reason, False) | applies for reason, applies in of_inputs.items()}, far
 
 
 def _members(model: Model, examples: Examples, cases: np.ndarray) -> dict[str, np.ndarray]:

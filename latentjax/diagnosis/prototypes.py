@@ -8,10 +8,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from latentjax.data.examples import Examples
+from latentjax.config.training import Settings
 from latentjax.data.splits import Labels
+from latentjax.features.examples import Examples
 from latentjax.models.layers import Input
-from latentjax.settings import Settings
 from latentjax.transforms.kmeans import kmeans
 
 

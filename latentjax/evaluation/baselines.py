@@ -1,6 +1,5 @@
 """Simpler methods, whose predictions come in tables that pair with the network's."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -8,15 +7,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from latentjax import runtime
 from latentjax.data.cohort import Case, Cohort
-from latentjax.data.examples import Examples, case_weights
 from latentjax.data.splits import Labels, Split
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.study import Study
 from latentjax.evaluation.cross_validation import Repeats, join_folds
-from latentjax.models.autoencoders import SCORES
+from latentjax.features.examples import Examples, case_weights
+from latentjax.runtime import machine
 from latentjax.training.inference import run_network
+from latentjax.training.study import Study
 
 CONVENTIONAL = ("logistic_regression", "tuned_logistic_regression", "random_forest")
 
@@ -37,7 +35,7 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
     features = {"age_and_sex": _demographics(cases), "acquisition": _acquisition(cases)}
     if len({cases[at].site for at in tested}) > 1:
         features["site"] = pd.get_dummies([case.site or "" for case in cases], dtype=float).to_numpy()
-    if len(study.examples.banks) > 1:
+    if len(study.examples.features) > 1:
         features |= {f"only_{name}": each for name, each in case_features(study.examples).items()}
     features["binding_ratio"] = _binding_ratios(cases)[:, None]
     for name, each in features.items():
@@ -58,9 +56,12 @@ def fixed_baselines(
     sites = np.array([cohort.cases[at].site or "" for at in cases])
     if len(set(sites)) > 1:
         baselines["site"] = pd.concat(_majority(cohort, labels, cases[sites == site]) for site in np.unique(sites))
-    for name in examples.banks if len(examples.banks) > 1 else ():
+    for name in examples.features if len(examples.features) > 1 else ():
         if len(having := cases[~np.isnan(_pooled(examples, name)[cases]).all(axis=1)]):
-            logits = run_network(model.network, _alone(examples, name), examples.rows(having)).logits
+            alone = examples
+            for kind in model.preprocessor.kinds:
+                alone = alone if kind.name == name else kind.hidden(alone)
+            logits = run_network(model.network, alone, examples.rows(having)).logits
             probabilities = model.calibration.probabilities(examples.pool(logits, having))
             baselines[f"only_{name}"] = _table(cohort, labels, having, probabilities)
     ratios = _binding_ratios([cohort.cases[at] for at in cases])
@@ -72,21 +73,21 @@ def fixed_baselines(
 
 def case_features(examples: Examples) -> dict[str, np.ndarray]:
     """For each input, `[cases, features]`: the mean over a case's images or rows, or NaN without any."""
-    return {name: _pooled(examples, name) for name in examples.banks}
+    return {name: _pooled(examples, name) for name in examples.features}
 
 
 def _pooled(examples: Examples, name: str) -> np.ndarray:
     has = examples.has(name)
-    pooled = np.full((len(has), examples.banks[name].shape[1]), np.nan, np.float32)
+    pooled = np.full((len(has), examples.features[name].shape[1]), np.nan, np.float32)
     if has.any():
         pooled[has] = examples.means(name, np.flatnonzero(has))
     return pooled
 
 
 def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -> pd.DataFrame:
-    from latentjax.evaluation import learners  # scikit-learn is slow to import, and `evaluate` fits nothing.
+    from latentjax.evaluation import conventional  # scikit-learn is slow to import, and `evaluate` fits nothing.
 
-    labels, learn = study.labels, getattr(learners, learner)
+    labels, learn = study.labels, getattr(conventional, learner)
 
     def run(job: tuple[int, int, Split]) -> pd.DataFrame:
         repeat, fold, (train, test) = job
@@ -96,18 +97,7 @@ def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -
 
     jobs = [(repeat, fold, split) for repeat, splits in enumerate(repeats) for fold, split in enumerate(splits)]
     with threadpool_limits(1):
-        return join_folds(list(runtime.ahead(run, jobs, min(runtime.cores(), 8))))
-
-
-def _alone(examples: Examples, name: str) -> Examples:
-    """The examples as if every other input were missing."""
-    banks, index = dict(examples.banks), dict(examples.index)
-    for other in set(banks) - {name}:
-        if other == SCORES:
-            banks[other] = np.full_like(banks[other], np.nan)
-        else:
-            index[other] = np.full_like(index[other], -1)
-    return dataclasses.replace(examples, banks=banks, index=index)
+        return join_folds(list(machine.ahead(run, jobs, min(machine.cores(), 8))))
 
 
 def _cases(cohort: Cohort, labels: Labels, cases: np.ndarray) -> pd.DataFrame:
@@ -163,4 +153,4 @@ def _binding_ratios(cases: Sequence[Case]) -> np.ndarray:
         ratios = [one.binding_ratio() for scans in case.scans.values() for one in scans if one.binding_ratio]
         return float(np.mean(ratios)) if ratios else np.nan
 
-    return np.array(list(runtime.ahead(mean_ratio, cases, min(runtime.cores(), 8))))
+    return np.array(list(machine.ahead(mean_ratio, cases, min(machine.cores(), 8))))

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentjax.config.evaluation import Folding
 from latentjax.data.splits import Split, hold_out, stratified_folds
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import Diagnoses, diagnose
-from latentjax.diagnosis.study import Study, check_training_set
 from latentjax.errors import InputError, name_some
 from latentjax.evaluation.metrics import with_sites
-from latentjax.evaluation.options import Folding
+from latentjax.training.study import Study, check_training_set
 
 # For each repeat, its folds.
 Repeats = Sequence[Sequence[Split]]

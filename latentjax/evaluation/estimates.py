@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from latentjax.data.examples import case_weights
 from latentjax.evaluation.intervals import Estimate, average
+from latentjax.features.examples import case_weights
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentjax import runtime
+from latentjax.config.evaluation import Folding
 from latentjax.data.splits import Labels
-from latentjax.diagnosis.study import Study
 from latentjax.errors import InputError
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
 from latentjax.evaluation.metrics import Scorer
-from latentjax.evaluation.options import Folding
+from latentjax.runtime import machine
+from latentjax.training.checkpoints import Run
+from latentjax.training.study import Study
 
 
 def permute_and_refit(
@@ -25,7 +26,8 @@ def permute_and_refit(
 
     def shuffled_table(rng: np.random.Generator) -> pd.DataFrame:
         labels = shuffle_labels(study.labels, rng, sites)
-        shuffled = dataclasses.replace(study, labels=labels)
+        # These thousands of networks are not worth the space of checkpoints.
+        shuffled = dataclasses.replace(study, labels=labels, run=Run())
         return _relabelled(out_of_fold(shuffled, make_splits(shuffled, once)), labels)
 
     return _test(scorer, table[table["repeat"] == 1], shuffled_table, permutations, study.settings.seed)
@@ -71,7 +73,7 @@ def _test(
         return figure["value"]
 
     observed, rng, null = auc(table), np.random.default_rng(seed), np.empty(permutations)
-    with runtime.progress("Shuffling labels", permutations, "shuffle") as bar:
+    with machine.progress("Shuffling labels", permutations, "shuffle") as bar:
         for at in range(permutations):
             null[at] = auc(shuffled_table(rng))
             bar.update()

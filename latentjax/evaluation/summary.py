@@ -1,17 +1,42 @@
 """The content of `metrics.json`. docs/evaluation.md describes it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 
 from latentjax.data.cohort import Cohort
-from latentjax.evaluation.metrics import Scorer, in_order, with_sites
+from latentjax.evaluation.metrics import Figures, Scorer, in_order, with_sites
 from latentjax.evaluation.wording import BASELINES_NOTES, TARGETS, cautions
 
 CALIBRATION_BINS = 5
 REFERRED_SHARES = np.linspace(0, 0.8, 17)
+
+
+class Metrics(TypedDict):
+    """`vote` and `single` are those of an ensemble."""
+
+    cautions: list[str]
+    synthetic: bool
+    design: dict[str, Any]
+    intervals: str
+    classes: list[str]
+    positive: str | None
+    prevalence: float | None
+    subjects: dict[str, Any]
+    network: Figures
+    prototype: Figures
+    vote: NotRequired[Figures]
+    single: NotRequired[Figures]
+    by_class: dict[str, Figures]
+    confusion: dict[str, list[list[float]]]
+    calibration: dict[str, Any]
+    referral: dict[str, Any]
+    subgroups: dict[str, Any]
+    baselines: dict[str, Any]
+    baselines_note: str
+    permutation_test: dict[str, Any] | None
 
 
 def summarise(
@@ -21,7 +46,7 @@ def summarise(
     design: dict[str, Any],
     baselines: Mapping[str, pd.DataFrame],
     permutation_test: dict[str, Any] | None,
-) -> dict[str, Any]:
+) -> Metrics:
     """`table` holds the predictions for labelled cases, indexed by their positions in `cohort`."""
     methods = _methods(scorer, table)
     # Within a site, the site says nothing. So that one baseline is pooled, and set against the pooled network.
@@ -51,7 +76,7 @@ def summarise(
         "baselines_note": BASELINES_NOTES[scorer.refitted],
         "permutation_test": permutation_test,
     }
-    return {"cautions": cautions(summary, cohort.identified), **summary}
+    return cast(Metrics, {"cautions": cautions(summary, cohort.identified), **summary})
 
 
 def _methods(scorer: Scorer, table: pd.DataFrame) -> dict[str, pd.DataFrame]:

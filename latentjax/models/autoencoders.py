@@ -7,12 +7,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from latentjax.models.layers import Dense, Input, Output
+from latentjax.models.layers import SCORES, Dense, Input, Output
 
-SCORES = "scores"
+TARGET_ACTIVITY = 0.1
 
 
-class Encoding(NamedTuple):
+class BinEncoding(NamedTuple):
     """Each score as ramps that rise from 0 to 1 across a quantile bin, then a flag for a missing value.
 
     `start` and `slope` are `[scores, bins]`; `centre` and `scale` are `[scores, bins + 1]`.
@@ -24,7 +24,7 @@ class Encoding(NamedTuple):
     scale: jax.Array
 
 
-def encode(scores: jax.Array, encoding: Encoding) -> jax.Array:
+def encode(scores: jax.Array, encoding: BinEncoding) -> jax.Array:
     """`[..., scores]` to `[..., scores * (bins + 1)]`. A missing score takes the training mean of its ramps."""
     start, slope, centre, scale = encoding
     missing = jnp.isnan(scores)[..., None]
@@ -34,7 +34,10 @@ def encode(scores: jax.Array, encoding: Encoding) -> jax.Array:
 
 
 class Stack(nn.Module):
-    """The sigmoid encoders of a stack, under a softmax layer. With `members`, that many side by side."""
+    """The sigmoid encoders of a stack, under a softmax layer. With `members`, that many side by side.
+
+    Tanh is `2 * sigmoid(2x) - 1`, so these are the paper's sigmoid networks, but centred, which trains faster.
+    """
 
     widths: tuple[int, ...]
     classes: int
@@ -43,13 +46,14 @@ class Stack(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> Output:
         for depth, width in enumerate(self.widths):
-            x = activate(Dense(width, self.members, name=f"encoder_{depth}")(x))
+            x = jnp.tanh(Dense(width, self.members, name=f"encoder_{depth}")(x))
         return Output(Dense(self.classes, self.members, name="output")(x), x)
 
 
-def activate(x: jax.Array) -> jax.Array:
-    """`2 * sigmoid(2x) - 1`: the same networks as with a plain sigmoid, but centred, so they train faster."""
-    return jnp.tanh(x)
+def sparsity_penalty(activity: jax.Array) -> jax.Array:
+    """Mean KL divergence of the units' mean activity, each between 0 and 1, from `TARGET_ACTIVITY`."""
+    mean, target = jnp.clip(activity.mean(axis=0), 1e-6, 1 - 1e-6), TARGET_ACTIVITY
+    return jnp.mean(target * jnp.log(target / mean) + (1 - target) * jnp.log((1 - target) / (1 - mean)))
 
 
 class Ensemble(nn.Module):
@@ -83,7 +87,7 @@ class Ensemble(nn.Module):
         scores = inputs[SCORES].values[:, 0]
         return [
             Stack(widths, self.classes, self.members, name=f"group_{group}")(
-                encode(scores, Encoding(**self.get_variable("constants", f"encoding_{group}")))
+                encode(scores, BinEncoding(**self.get_variable("constants", f"encoding_{group}")))
             )
             for group, widths in enumerate(self.widths)
         ]

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import flax.linen as nn
 import jax.numpy as jnp
 
-from latentjax.models.autoencoders import SCORES
-from latentjax.models.layers import Dense, Input, Output
+from latentjax.models.layers import SCORES, Dense, Input, Output
 
 
 class Narrowed(nn.Module):
@@ -28,10 +27,10 @@ class Narrowed(nn.Module):
         if SCORES in inputs:
             (values, present), columns = inputs[SCORES], constants["columns"]
             inputs = {**inputs, SCORES: Input(filled[SCORES].values.at[..., columns].set(values), present)}
-        return self.whole({**filled, **inputs})
+        return Output(*self.whole({**filled, **inputs}))
 
 
-class Heir(nn.Module):
+class WithTeacher(nn.Module):
     """Adds the evidence of a clinic's own network and of its teacher, and sets their latents side by side.
 
     The constant `trust` holds a factor for each. `offset` centres the teacher's logits on the clinic.
@@ -42,7 +41,7 @@ class Heir(nn.Module):
 
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
         trust, offset = (self.variables["constants"][name] for name in ("trust", "offset"))
-        own, teacher = self.own(inputs), self.teacher(inputs)
+        own, teacher = Output(*self.own(inputs)), self.teacher(inputs)
         return Output(
             trust[0] * own.logits + trust[1] * (teacher.logits - offset), jnp.hstack([own.latent, teacher.latent])
         )
@@ -52,7 +51,7 @@ class Bridged(nn.Module):
     """The student's logits, and its latent under linear `maps` to the teacher's `width`: one, or one a class.
 
     The logits choose among the maps, so the diagnosis decides the class of the prototype, and the map only
-    which of that class. The constant `lean` is the calibration's bias in units of the logits, and `sharpness`
+    which of that class. The constant `class_bias` is the calibration's bias in units of the logits, and `sharpness`
     says how quickly one map gives way to the next.
     """
 
@@ -63,7 +62,7 @@ class Bridged(nn.Module):
     @nn.compact
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
         logits, latent = self.student(inputs)
-        sharpness, lean = (self.variables["constants"][name] for name in ("sharpness", "lean"))
-        shares = nn.softmax(sharpness * (logits + lean)[:, : self.maps])
+        sharpness, class_bias = (self.variables["constants"][name] for name in ("sharpness", "class_bias"))
+        shares = nn.softmax(sharpness * (logits + class_bias)[:, : self.maps])
         mapped = Dense(self.width, self.maps, name="bridge")(latent)
         return Output(logits, jnp.sum(shares.T[..., None] * mapped, axis=0))

@@ -6,9 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from latentjax.models.autoencoders import Ensemble
 from latentjax.models.layers import Input, Output
-from latentjax.models.scan_head import ScanHead
 
 
 class Fusion(nn.Module):
@@ -17,8 +15,8 @@ class Fusion(nn.Module):
     The constants `trust` and `latent_scale` hold a factor for each of the two.
     """
 
-    scans: ScanHead
-    scores: Ensemble
+    scans: nn.Module
+    scores: nn.Module
 
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
         trust: jax.Array = self.get_variable("constants", "trust")

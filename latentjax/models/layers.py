@@ -7,23 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# The name of the input that holds scores. Scans go by their modality.
+SCORES = "scores"
+
 
 class Input(NamedTuple):
     """One input of a batch: `values` is `[..., window, features]`, and `present` `[...]` is 0 where absent."""
 
-    values: jax.Array
-    present: jax.Array
+    values: Any
+    present: Any
 
 
 class Output(NamedTuple):
     """What every network gives for each example."""
 
-    logits: jax.Array
-    latent: jax.Array
+    logits: Any
+    latent: Any
 
 
 class Dense(nn.Module):
-    """`x @ kernel + bias`. Every trainable weight of every head lives in one of these, which updates rely on.
+    """`x @ kernel + bias`, for one network or for the members of an ensemble side by side.
 
     With `members`, the kernel is `[members, in, out]`, `x` is `[batch, in]` or `[members, batch, in]`, and
     the result is `[members, batch, out]`.

@@ -102,6 +102,10 @@ class ResNet50(nn.Module):
         }
         return {"params": params, "winograd": transformed}
 
+    @nn.nowrap
+    def apply_frozen(self, variables: Any, pixels: jax.Array) -> Any:
+        return self.apply(variables, pixels, one_by_one=jax.default_backend() == "cpu")
+
     @nn.compact
     def __call__(self, pixels: jax.Array, one_by_one: bool = False) -> jax.Array:
         """With `one_by_one`, images pass the first two stages singly, and the rest together.

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from latentjax.diagnosis.model import Model
-from latentjax.outputs import PathLike, staged
 from latentjax.report.geometry import principal_view
 from latentjax.report.rendering import class_colours
+from latentjax.runtime.outputs import PathLike, staged
 
 
 def write_centroid_figure(

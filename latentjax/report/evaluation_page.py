@@ -8,15 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentjax.config.training import (
+    RESNET,
+    AutoencoderOptions,
+    BackboneOptions,
+    FineTuningOptions,
+    HeadOptions,
+    ModelOptions,
+)
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import Diagnoses
 from latentjax.diagnosis.prototypes import Prototype
 from latentjax.evaluation import wording
 from latentjax.evaluation.metrics import Scorer
+from latentjax.features.backbones import Pretrained
 from latentjax.report.geometry import principal_view, roc_curve
 from latentjax.report.pages import card_values
 from latentjax.report.rendering import render
-from latentjax.settings import DEFAULT_WEIGHTS
 
 MOST_POINTS = 1500
 
@@ -68,14 +76,26 @@ def write_report(
 
 
 def _settings(model: Model) -> dict[str, Any]:
-    """Those that bear on the model. `Settings` lists the general ones, then the scans', then the scores'."""
-    settings = dataclasses.asdict(model.settings)
-    if model.encoder.backbone and model.encoder.backbone.source != DEFAULT_WEIGHTS:
-        settings["weights"] = "supplied by the user"  # It may be a path.
-    names, encoder = list(settings), model.encoder
-    scans, scores = names.index("weights"), names.index("layers")
-    used = names[:scans] + names[scans:scores] * bool(encoder.modalities) + names[scores:] * bool(encoder.columns)
-    return {name: settings[name] for name in used}
+    """Those that bear on the model, and the name of its `learner` if that is a user's own."""
+    scans, scores = model.preprocessor.modalities, model.preprocessor.columns
+    learner = [record.get("learner") for record in model.history if "subjects" in record][-1]
+    used = {
+        ModelOptions: True,
+        BackboneOptions: scans,
+        HeadOptions: scans and not learner,
+        FineTuningOptions: model.settings.fine_tune and not learner,
+        AutoencoderOptions: scores and not learner,
+    }
+    names = [field.name for group, applies in used.items() if applies for field in dataclasses.fields(group)]
+    settings = {name: getattr(model.settings, name) for name in names} | {"learner": learner}
+    backbone = model.preprocessor.backbone
+    if isinstance(backbone, Pretrained):
+        # Any other source may be a path.
+        settings["weights"] = backbone.source if backbone.source == backbone.default_source else "supplied by the user"
+    elif backbone is not None:
+        settings["backbone"] = backbone.identity
+    unused = ["head"] * bool(learner) + ["stage", "pooling"] * (model.settings.backbone != RESNET)
+    return {name: value for name, value in settings.items() if name not in unused}
 
 
 def _latent_space(model: Model, tested: Diagnoses, trained_on: Diagnoses | None) -> dict[str, Any]:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from latentjax import runtime
 from latentjax.data.cohort import Cohort
-from latentjax.data.examples import Examples
 from latentjax.data.head_mask import head_alone
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import Diagnoses
 from latentjax.diagnosis.prototypes import Prototype
-from latentjax.models.autoencoders import SCORES
+from latentjax.features.examples import Examples
+from latentjax.models.layers import SCORES
 from latentjax.report.rendering import class_colours, render, scan_pictures
+from latentjax.runtime import machine
 
 SCORES_ON_CARD = 12
 SCORES_BY_SUBJECT = 6
@@ -29,13 +29,13 @@ def write_subjects_page(model: Model, cohort: Cohort, examples: Examples, diagno
     """Each case of `cohort` beside the exemplar of its prototype, with the referred ones first."""
 
     def pictures(row: int) -> dict[str, list[str]]:
-        images = model.encoder.images(examples, row)
+        images = model.preprocessor.images(examples, row)
         return {name: scan_pictures(model, name, image) for name, image in images.items()}
 
     table = diagnoses.table
     details = zip(
         table.assign(unanswered=diagnoses.unanswered).to_dict("records"),
-        runtime.ahead(pictures, diagnoses.typical, min(runtime.cores(), 8)),
+        machine.ahead(pictures, diagnoses.typical, min(machine.cores(), 8)),
         _score_comparisons(model, examples, diagnoses),
         strict=True,
     )
@@ -80,17 +80,17 @@ def _score_comparisons(model: Model, examples: Examples, diagnoses: Diagnoses) -
 
     The case's score that lies furthest outside that range is always among them.
     """
-    if not model.encoder.columns:
+    if not model.preprocessor.columns:
         return [[] for _ in diagnoses.typical]
-    names, cards, (centre, width) = model.encoder.score_names, model.prototypes.cards, model.spans[SCORES]
+    names, cards, known = model.preprocessor.score_names, model.prototypes.cards, model.ranges[SCORES]
     telling = _telling_scores(cards, SCORES_BY_SUBJECT)
     usual = [names.index(name) for name in telling if name in names] or range(len(names))[:SCORES_BY_SUBJECT]
     theirs = np.array([[card.profile.get(name, (None,))[0] for name in names] for card in cards], float)
-    ours = examples.banks[SCORES][examples.index[SCORES][diagnoses.typical, 0]]
+    ours = examples.features[SCORES][examples.index[SCORES][diagnoses.typical, 0]]
     comparisons = []
     for own, number in zip(ours, diagnoses.table["prototype"], strict=True):
         values = np.stack([own, theirs[number - 1]])
-        places = (values - centre) / width + 0.5
+        places = (values - known.centre) / known.width + 0.5
         outside = np.nan_to_num(abs(places[0] - 0.5)) - 0.5001
         shown = dict.fromkeys([*usual, *[outside.argmax()] * int(outside.max() > 0)])
         comparisons.append(

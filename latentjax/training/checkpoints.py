@@ -11,24 +11,41 @@ import json
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from latentjax import hosts
-from latentjax.data.splits import Labels
+from latentjax.config.running import Running
 from latentjax.errors import InputError
-from latentjax.outputs import remove_partial, staged, writing
-from latentjax.run_options import Running
+from latentjax.runtime import hosts
+from latentjax.runtime.outputs import remove_partial, staged, writing
 
 RECORD, LOG = "run.json", "training_log.csv"
-# `params`, the training `cases`, and what else the network needs. Only an unfinished one has an `optimizer`.
-Checkpoint = dict[str, Any]
+
+
+class Checkpoint(NamedTuple):
+    """One network, and the `cases` that it is trained on. Only an unfinished one has the leaves of its `optimizer`."""
+
+    params: Any
+    optimizer: list[np.ndarray] | None = None
+    losses: np.ndarray = np.empty(0, np.float32)
+    cases: np.ndarray = np.empty(0, int)
+
+    @classmethod
+    def of(cls, params: Any, optimizer: Any) -> "Checkpoint":
+        leaves = [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(optimizer)]
+        return cls(params, None if optimizer is None else jax.device_get(leaves))
+
+    def optimizer_like(self, fresh: Any) -> Any:
+        """The saved state, in the structure and on the devices of a `fresh` one."""
+
+        def restored(like: Any, leaf: Any) -> Any:
+            return jax.device_put(jax.random.wrap_key_data(leaf) if _is_key(like) else leaf, like.sharding)
+
+        return jax.tree.map(restored, fresh, jax.tree.unflatten(jax.tree.structure(fresh), self.optimizer or []))
 
 
 class Track:
@@ -39,6 +56,9 @@ class Track:
 
     def restore(self) -> Checkpoint | None:
         return self._start
+
+    def restart(self) -> None:
+        """Says that what `restore` gave is not used."""
 
     def record(self, losses: np.ndarray) -> None:
         """Takes the losses of the next steps."""
@@ -51,38 +71,51 @@ class Track:
         """Takes the state after `step` steps."""
 
 
+class StackedTracks(Track):
+    """For networks that train side by side. Their arrays are stacked on a first axis, which is padded to `size`."""
+
+    def __init__(self, tracks: Sequence[Track], size: int) -> None:
+        # Read at once, since hosts must exchange checkpoints in one order and threads would not keep it.
+        self._tracks, saved = tracks, [one for track in tracks if (one := track.restore())]
+        self._start = None
+        if len(saved) == len(tracks) and len({len(one.losses) for one in saved}) == 1:
+            padded = [one[:2] for one in saved + saved[-1:] * (size - len(saved))]
+            self._start = Checkpoint(*jax.tree.map(lambda *each: np.stack(each), *padded))._replace(
+                losses=saved[0].losses
+            )
+        for track in tracks if self._start is None else ():
+            track.restart()
+
+    def record(self, losses: Any) -> None:
+        """`losses` is `[parts, networks, steps]`, and each network's log gets the mean over its parts."""
+        for track, own in zip(self._tracks, np.mean(losses, axis=0), strict=False):
+            track.record(own)
+
+    def due(self) -> bool:
+        return self._tracks[0].due()
+
+    def save(self, step: int, checkpoint: Checkpoint) -> None:
+        for at, track in enumerate(self._tracks):
+            track.save(step, Checkpoint(*jax.tree.map(lambda each, at=at: each[at], checkpoint[:2])))
+
+
 class Run:
     """The trainings of one command. This one keeps nothing."""
 
-    def begin(self, describe: Callable[[], dict[str, Any]], labels: Labels) -> None:
+    def begin(self, describe: Callable[[], dict[str, Any]]) -> None:
         """Takes the study, once it is read. `describe` gives all that decides the result, fit for JSON."""
 
-    def track(self, name: str, labels: Labels, cases: np.ndarray) -> Track:
-        """For the network `name`, which is trained on `cases`."""
+    def track(self, name: str, part: str, cases: np.ndarray) -> Track:
+        """For one `part` of the network `name`, which is trained on `cases`."""
         return Track()
 
 
-_CURRENT: ContextVar[Run] = ContextVar("run")
-
-
-def current_run() -> Run:
-    return _CURRENT.get(Run())
-
-
-@contextmanager
-def within(run: Run) -> Iterator[None]:
-    token = _CURRENT.set(run)
-    try:
-        yield
-    finally:
-        _CURRENT.reset(token)
-
-
 class KeptRun(Run):
-    """A run with checkpoints in `folder`. Finished networks wait in memory until a checkpoint is due."""
+    """A run with checkpoints beside `out`. Finished networks wait in memory until a checkpoint is due."""
 
-    def __init__(self, folder: Path | None, command: dict[str, Any], running: Running) -> None:
-        self.folder, self.command, self.running = folder, command, running
+    def __init__(self, out: Path | None, command: dict[str, Any], running: Running) -> None:
+        self.out, self.command, self.running = out, command, running
+        self.folder = folder = out and out.with_name(f"{out.name}.checkpoints")
         self.losses: dict[str, list[float]] = {}
         self._waiting: list[tuple[str, int, Checkpoint]] = []
         self._lock = threading.RLock()
@@ -90,8 +123,8 @@ class KeptRun(Run):
         if folder is not None and folder.exists() and not running.resume:
             raise InputError(f"{folder} holds the checkpoints of an earlier run. Add --resume, or delete it.")
 
-    def begin(self, describe: Callable[[], dict[str, Any]], labels: Labels) -> None:
-        self._labels, self._written = labels, time.monotonic()
+    def begin(self, describe: Callable[[], dict[str, Any]]) -> None:
+        self._written = time.monotonic()
         self._describe = lambda: json.loads(json.dumps(self.command | describe(), default=str))
         if jax.process_count() > 1:
             record = self._describe()
@@ -105,13 +138,13 @@ class KeptRun(Run):
             for place in (self.folder, *self.folder.iterdir()):
                 remove_partial(place)
 
-    def track(self, name: str, labels: Labels, cases: np.ndarray) -> Track:
-        # A permutation test trains thousands of networks on other labels, and they are not worth their space.
-        return _KeptTrack(self, name, cases) if labels is self._labels else Track()
+    def track(self, name: str, part: str, cases: np.ndarray) -> Track:
+        return _KeptTrack(self, f"{name}-{part}", cases)
 
     def latest(self, name: str) -> Checkpoint | None:
         steps = [] if self.folder is None else _steps(self.folder / name)
-        return hosts.from_host(0, read_checkpoint(steps[-1]) if steps else None)
+        fields = hosts.from_host(0, list(read_checkpoint(steps[-1])) if steps else None)
+        return fields and Checkpoint(*fields)
 
     def has_passed(self, moment: float) -> bool:
         if self._ended:
@@ -123,7 +156,7 @@ class KeptRun(Run):
         with self._lock:
             if self.folder is not None:
                 self._waiting.append((name, step, checkpoint))
-            if "optimizer" in checkpoint or self.has_passed(self._written):
+            if checkpoint.optimizer is not None or self.has_passed(self._written):
                 self._write()
 
     def end(self) -> None:
@@ -131,17 +164,18 @@ class KeptRun(Run):
         with self._lock:
             self._ended = True
 
-    def succeed(self, out: Path) -> None:
-        """Puts the log with the results in `out`, and removes the checkpoints unless they are to be kept."""
-        assert self.folder is not None
-        self._write_log(out / LOG)
+    def succeed(self) -> None:
+        """Puts the log with the results, and removes the checkpoints unless they are to be kept."""
+        if self.out is None or self.folder is None:
+            return
+        self._write_log(self.out / LOG)
         if self.running.keep_checkpoints:
             self._write()
         elif self.folder.exists():
             shutil.rmtree(self.folder)
 
     def _write(self) -> None:
-        from latentjax.array_files import save_tree
+        from latentjax.runtime.array_files import save_tree
 
         assert self.folder is not None
         if not self.folder.exists():
@@ -155,7 +189,7 @@ class KeptRun(Run):
                 continue
             # A new name each time: Orbax's own overwriting destroys the old checkpoint if it fails.
             with staged(new) as path:
-                save_tree(path, checkpoint)
+                save_tree(path, checkpoint._asdict())
             for path in [] if self.running.keep_checkpoints else older:
                 shutil.rmtree(path)
         self._write_log(self.folder / LOG)
@@ -178,9 +212,12 @@ class _KeptTrack(Track):
 
     def restore(self) -> Checkpoint | None:
         checkpoint = self._run.latest(self._name)
-        self._run.losses[self._name] = list(checkpoint.get("losses", ())) if checkpoint else []
+        self._run.losses[self._name] = list(checkpoint.losses) if checkpoint else []
         self._saved = time.monotonic()
         return checkpoint
+
+    def restart(self) -> None:
+        self._run.losses[self._name] = []
 
     def record(self, losses: np.ndarray) -> None:
         self._run.losses[self._name].extend(losses)
@@ -190,9 +227,7 @@ class _KeptTrack(Track):
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:
         losses = np.array(self._run.losses[self._name], np.float32)
-        # Orbax refuses empty arrays.
-        extras = {"cases": self._cases} | ({"losses": losses} if len(losses) else {})
-        self._run.keep(self._name, step, checkpoint | extras)
+        self._run.keep(self._name, step, checkpoint._replace(losses=losses, cases=self._cases))
         self._saved = time.monotonic()
 
 
@@ -205,7 +240,7 @@ def differs(theirs: dict[str, Any], ours: dict[str, Any]) -> str | None:
         if value != own.get(name):
             shown = ",".join(map(str, value)) if isinstance(value, list) else value
             return f"no --{name}" if value in (None, []) else f"--{name}={shown}"
-    return next((f"other {name}" for name in ("weights", "data") if theirs[name] != ours[name]), None)
+    return next((f"other {name}" for name in ("weights", "learner", "data") if theirs.get(name) != ours[name]), None)
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -216,13 +251,17 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    from latentjax.array_files import load_tree
+    from latentjax.runtime.array_files import load_tree
 
     try:
-        return load_tree(path)
+        return Checkpoint(**load_tree(path))
     except Exception as error:  # Orbax and TensorStore report damage with many kinds of error.
         cause = str(error).partition("\n")[0][:120]
         raise InputError(f"The checkpoint {path} is damaged ({cause}). Delete it.") from None
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _steps(network: Path) -> list[Path]:

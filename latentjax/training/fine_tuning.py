@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentjax import runtime
-from latentjax.data.examples import Examples
-from latentjax.data.features import Backbone
-from latentjax.data.image_stream import ImageStream, draw_warps
+from latentjax.config.training import Settings
 from latentjax.data.splits import Labels
+from latentjax.features.backbones import Pretrained
+from latentjax.features.examples import Examples
+from latentjax.features.image_stream import ImageStream, draw_warps
 from latentjax.models.network import Network
 from latentjax.models.resnet import ResNet50
 from latentjax.models.scan_head import ScanHead
-from latentjax.settings import Settings
+from latentjax.runtime import machine
 from latentjax.training.checkpoints import Track
-from latentjax.training.loop import Batch, Schedule, train
-from latentjax.training.scans import GridLoss, draw_grids
+from latentjax.training.heads import GridLoss, draw_grids
+from latentjax.training.loop import Batch, shared_adamw, train
 
 
 @dataclass(frozen=True)
@@ -39,27 +38,26 @@ class TuningLoss:
         constants, frozen = data
         pixels = batch.rows["pixels"]
         images = [each.reshape(-1, *each.shape[-3:]) for each in pixels.values()]
-        features: Any = self.backbone.apply({"params": frozen | params["backbone"]}, jnp.concatenate(images))
+        joined: Any = self.backbone.apply({"params": frozen | params["backbone"]}, jnp.concatenate(images))
         ends = np.cumsum([len(each) for each in images])
-        banks = dict(zip(pixels, jnp.split(features, ends[:-1]), strict=True))
+        features = dict(zip(pixels, jnp.split(joined, ends[:-1]), strict=True))
         for name in batch.shared:
-            banks[name] = jax.lax.all_gather(banks[name], runtime.DEVICE_AXIS, tiled=True)
+            features[name] = jax.lax.all_gather(features[name], machine.DEVICE_AXIS, tiled=True)
         rows = {"drawn": _in_order(batch.rows["drawn"]), "weight": batch.rows["weight"]}
-        return self.grid(params["head"], (constants, banks), Batch(rows, _in_order(batch.shared)))
+        return self.grid(params["head"], (constants, features), Batch(rows, _in_order(batch.shared)))
 
 
 def fine_tune(
     network: Network,
-    backbone: Backbone,
+    backbone: Pretrained,
     examples: Examples,
     stream: ImageStream,
     labels: Labels,
     cases: np.ndarray,
     settings: Settings,
     seed: tuple[int, ...],
-    on_steps: Callable[[int], object] = lambda steps: None,
     track: Track | None = None,
-) -> Backbone:
+) -> Pretrained:
     """`backbone` after training on `cases` together with `network`, a head that was fitted to it.
 
     A fitted head spares the pretrained weights the large gradients of a random one. Batch norm stays folded
@@ -67,18 +65,18 @@ def fine_tune(
     """
     head = network.module
     assert isinstance(head, ScanHead)
-    frozen, tuned = split_stages(backbone.params(), settings.fine_tune)
+    frozen, tuned = split_stages(backbone.params, settings.fine_tune)
     params = train(
         TuningLoss(training_module(backbone), GridLoss(head, settings.label_smoothing)),
-        Schedule(settings.tune_steps, settings.tune_learning_rate, 0.0),
+        shared_adamw(settings.tune_steps, settings.tune_learning_rate),
+        settings.tune_steps,
         {"head": network.params, "backbone": tuned},
         (network.constants, frozen),
         functools.partial(_draw, examples, labels, labels.labelled(cases), head.modalities, settings),
         (*seed, 3),
-        on_steps,
-        track=track,
-        fetch=functools.partial(_fetch, stream),
-        flag="--tune_learning_rate",
+        track or Track(),
+        "--tune_learning_rate",
+        functools.partial(_fetch, stream),
     )
     return backbone.tuned_to(frozen | params["backbone"])
 
@@ -89,10 +87,9 @@ def split_stages(params: dict[str, Any], first: int) -> tuple[dict[str, Any], di
     return {name: each for name, each in params.items() if name not in tuned}, tuned
 
 
-def training_module(backbone: Backbone) -> ResNet50:
+def training_module(backbone: Pretrained) -> ResNet50:
     """Accelerators multiply in bfloat16. The weights and the optimiser's state stay in float32."""
-    on_cpu = jax.default_backend() == "cpu"
-    return backbone.module if on_cpu else dataclasses.replace(backbone, precision="bfloat16").module
+    return backbone.module if jax.default_backend() == "cpu" else backbone.module.clone(dtype=jnp.dtype("bfloat16"))
 
 
 def _draw(

@@ -1,18 +1,25 @@
-"""The one training loop, for one device or many."""
+"""The one training loop: a pure step for any optax optimiser, and a driver that adds checkpoints and a log."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
-from latentjax import runtime
 from latentjax.errors import InputError
-from latentjax.training.checkpoints import Track
+from latentjax.runtime import machine
+from latentjax.training.checkpoints import Checkpoint, Track
 
 STEPS_PER_CALL = 25
+# (params, data, batch) -> the weighted sum of the rows' losses. Hashable, so that compiled code is reused.
+Objective = Callable[[Any, Any, Any], jax.Array]
+
+
+class TrainState(NamedTuple):
+    params: Any
+    optimizer: optax.OptState
 
 
 class Batch(NamedTuple):
@@ -25,41 +32,51 @@ class Batch(NamedTuple):
     shared: Any = None
 
 
-class State(NamedTuple):
-    params: Any
-    optimizer: Any
+class Phase(NamedTuple):
+    """A run of steps with one objective and optimiser.
 
-
-class Schedule(NamedTuple):
-    """AdamW, with a short warm-up and a cosine decay. Biases do not decay."""
+    Attributes:
+        start: From the parameters to the state at the first step.
+        batch_at: From a step's number to the batches of the `stride` steps that begin there.
+        advance: Takes those steps, and gives the new state and their losses.
+        prefetch: Whether `batch_at` is slow, and so is called ahead of time on threads.
+    """
 
     steps: int
-    learning_rate: float
-    weight_decay: float | jax.Array
-
-    def optimizer(self) -> optax.GradientTransformation:
-        warm_up = self.steps // 10
-        rate = optax.warmup_cosine_decay_schedule(0.0, self.learning_rate, warm_up, self.steps)
-        return optax.adamw(rate, weight_decay=self.weight_decay, mask=_kernels)
+    stride: int
+    start: Callable[[Any], TrainState]
+    batch_at: Callable[[int], Any]
+    advance: Callable[[TrainState, Any], tuple[TrainState, Any]]
+    prefetch: bool = False
 
 
-# (params, data, batch) -> the weighted sum of the rows' losses. Hashable, so that compiled code is reused.
-Objective = Callable[[Any, Any, Any], jax.Array]
+def train_step(
+    loss_fn: Callable[[Any, Any], jax.Array],
+    optimizer: optax.GradientTransformation,
+    state: TrainState,
+    batch: Any,
+    axis: str | None = None,
+) -> tuple[TrainState, jax.Array]:
+    """One step down `loss_fn(params, batch)`: the new state and the loss. `axis` names devices to sum over."""
+
+    def loss_and_gradient(params: Any) -> tuple[jax.Array, Any]:
+        found = jax.value_and_grad(loss_fn)(params, batch)
+        return jax.lax.psum(found, axis) if axis is not None and jax.lax.axis_size(axis) > 1 else found
+
+    def value_fn(params: Any) -> jax.Array:
+        """For a line search. The second term is zero, and gives every device the gradient summed over all."""
+        loss, gradient = loss_and_gradient(fixed := jax.lax.stop_gradient(params))
+        return loss + optax.tree.vdot(gradient, optax.tree.sub(params, fixed))
+
+    loss, gradient = loss_and_gradient(state.params)
+    change, after = optax.with_extra_args_support(optimizer).update(
+        gradient, state.optimizer, state.params, value=loss, grad=gradient, value_fn=value_fn
+    )
+    return TrainState(optax.apply_updates(state.params, change), after), loss
 
 
-def run_steps(
-    objective: Objective, schedule: Schedule, state: State, data: Any, batches: Any, axis: str | None = None
-) -> tuple[State, jax.Array]:
-    """A step for each entry along the first axis of `batches`. Pure, so it runs under `vmap` and `pmap`."""
-    optimizer = schedule.optimizer()
-
-    def step(state: State, batch: Any) -> tuple[State, jax.Array]:
-        loss, gradient = jax.value_and_grad(objective)(state.params, data, batch)
-        if axis is not None and jax.lax.axis_size(axis) > 1:
-            loss, gradient = jax.lax.psum((loss, gradient), axis)
-        change, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
-        return State(optax.apply_updates(state.params, change), optimizer_state), loss
-
+def run_steps(step: Callable[[TrainState, Any], Any], state: TrainState, batches: Any) -> tuple[TrainState, jax.Array]:
+    """`step` for each entry along the first axis of `batches`."""
     if len(jax.tree.leaves(batches)[0]) > 1:
         return jax.lax.scan(step, state, batches)
     # Inside a loop, even of one turn, XLA's CPU code for a convolution's gradient is 20 times slower.
@@ -67,89 +84,118 @@ def run_steps(
     return state, loss[None]
 
 
+def drive(phases: Sequence[Phase], params: Any, track: Track, flag: str) -> Any:
+    """Takes `params` through `phases`, from where `track` stopped. `flag` is the one to lower if that diverges."""
+    saved, total = track.restore(), sum(phase.steps for phase in phases)
+    if saved is not None and saved.optimizer is None:
+        return saved.params
+    params, done, first = saved.params if saved else params, len(saved.losses) if saved else 0, 0
+    for phase in phases:
+        # `done` counts over all phases, and this one begins at `first`.
+        starts, first = range(done - first, phase.steps, phase.stride), first + phase.steps
+        if not starts:
+            continue
+        state = phase.start(params)
+        if starts[0] and saved:
+            state = state._replace(optimizer=saved.optimizer_like(state.optimizer))
+        threads = min(machine.cores(), 8)
+        batches = machine.ahead(phase.batch_at, starts, threads) if phase.prefetch else map(phase.batch_at, starts)
+        unread = []
+        for step, batch in zip(starts, batches, strict=True):
+            state, losses = phase.advance(state, batch)
+            unread.append(losses)
+            done += min(phase.stride, phase.steps - step)
+            saving = done == total or track.due()
+            # Losses are read one call late, so that the devices do not wait for the next batch to arrive.
+            while len(unread) > (0 if saving or done == first else 1):
+                track.record(_finite(unread.pop(0), flag))
+            if done == total:
+                state = TrainState(_evaluated(state), None)
+            if saving:
+                params = _finite(state.params, flag)
+                track.save(done, Checkpoint.of(params, state.optimizer))
+        params = params if done == total else state.params
+    return params
+
+
 def train(
     objective: Objective,
-    schedule: Schedule,
+    optimizer: optax.GradientTransformation,
+    steps: int,
     params: Any,
     data: Any,
     draw: Callable[[np.random.Generator, int], Batch],
     seed: tuple[int, ...],
-    on_steps: Callable[[int], object] = lambda steps: None,
-    *,
-    track: Track | None = None,
+    track: Track,
+    flag: str,
     fetch: Callable[[Any], Any] | None = None,
-    flag: str = "--learning_rate",
 ) -> Any:
     """Minimises `objective` with the batch shared out over all hosts' devices, and returns the parameters.
 
     `draw(rng, steps)` gives the batches of several steps, stacked on a first axis. They depend only on `seed`
     and the step, so the result depends neither on the number of devices nor on where training was resumed.
     `fetch` turns this host's share of the rows into what `objective` takes, on threads and ahead of time.
-    `flag` is the one to lower if training diverges.
     """
-    track = track or Track()
-    saved = track.restore()
-    if saved is not None and "optimizer" not in saved:
-        on_steps(schedule.steps)
-        return saved["params"]
-    state, first = _start(schedule, params), 0
-    if saved is not None:
-        optimizer = jax.tree.unflatten(jax.tree.structure(state.optimizer), saved["optimizer"])
-        state, first = State(saved["params"], optimizer), len(saved["losses"])
-        on_steps(first)
-    state, data = runtime.replicate((state, data))
-    most = 1 if fetch else STEPS_PER_CALL
-    stride = max(count for count in range(1, most + 1) if schedule.steps % count == 0)
+    stride, (start, advance), data = (
+        1 if fetch else stride_of(steps),
+        _compiled(objective, optimizer),
+        machine.replicate(data),
+    )
 
     def batch_at(step: int) -> Batch:
         rows, shared = draw(np.random.default_rng((*seed, step)), stride)
         rows = jax.tree.map(_share_out, rows)
         return Batch(fetch(rows) if fetch else rows, shared)
 
-    def note(losses: jax.Array) -> None:
-        check_finite(losses, flag)
-        track.record(np.asarray(losses))
-        on_steps(stride)
-
-    starts = range(first, schedule.steps, stride)
-    batches = runtime.ahead(batch_at, starts, min(runtime.cores(), 8)) if fetch else map(batch_at, starts)
-    unread: list[jax.Array] = []
-    for step, batch in zip(starts, batches, strict=True):
-        state, losses = _compiled(objective, schedule)(state, data, *batch)
-        unread.append(losses)
-        last = step + stride == schedule.steps
-        saving = last or track.due()
-        # Losses are read one call late, so that the devices do not wait for the next batch to arrive.
-        while len(unread) > (0 if saving else 1):
-            note(unread.pop(0))
-        if saving:
-            kept = {"params": state.params} | ({} if last else {"optimizer": jax.tree.leaves(state.optimizer)})
-            kept = jax.device_get(kept)
-            check_finite(kept, flag)
-            track.save(step + stride, kept)
-    return kept["params"]
+    phase = Phase(steps, stride, start, batch_at, lambda state, batch: advance(state, data, *batch), bool(fetch))
+    return drive([phase], params, track, flag)
 
 
-def check_finite(values: Any, flag: str) -> None:
+def stride_of(steps: int) -> int:
+    """Steps for each call: a divisor of `steps`, so that only one shape is compiled."""
+    return max(count for count in range(1, STEPS_PER_CALL + 1) if steps % count == 0)
+
+
+def adamw(steps: int, learning_rate: float, weight_decay: Any = 0.0) -> optax.GradientTransformation:
+    """The built-in learners' optimiser: a short warm-up and a cosine decay. Only kernels decay."""
+
+    def kernels(params: Any) -> Any:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+
+    rate = optax.warmup_cosine_decay_schedule(0.0, learning_rate, steps // 10, steps)
+    return optax.adamw(rate, weight_decay=weight_decay, mask=kernels)
+
+
+# Compiled code is found by the optimiser's identity, so equal settings must give the same object.
+shared_adamw = functools.lru_cache(maxsize=16)(adamw)
+
+
+def _finite(values: Any, flag: str) -> Any:
+    values = jax.device_get(values)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
         raise InputError(f"Training diverged: the loss or the weights are not finite. Lower {flag}.")
+    return values
 
 
-def _kernels(params: Any) -> Any:
-    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _start(schedule: Schedule, params: Any) -> State:
-    return State(params, schedule.optimizer().init(params))
+def _evaluated(state: TrainState) -> Any:
+    """A schedule-free optimiser trains at one point and is meant to be evaluated at another."""
+    kind = optax.contrib.ScheduleFreeState
+    parts = jax.tree.leaves(state.optimizer, is_leaf=lambda part: isinstance(part, kind))
+    found = next((part for part in parts if isinstance(part, kind)), None)
+    return state.params if found is None else optax.contrib.schedule_free_eval_params(found, state.params)
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(objective: Objective, schedule: Schedule) -> Callable[..., tuple[State, jax.Array]]:
-    def run(state: State, data: Any, rows: Any, shared: Any) -> tuple[State, jax.Array]:
-        return run_steps(objective, schedule, state, data, Batch(rows, shared), runtime.DEVICE_AXIS)
+def _compiled(objective: Objective, optimizer: optax.GradientTransformation) -> tuple[Callable, Callable]:
+    def advance(state: TrainState, data: Any, rows: Any, shared: Any) -> tuple[TrainState, jax.Array]:
+        step = functools.partial(
+            train_step, lambda params, batch: objective(params, data, batch), optimizer, axis=machine.DEVICE_AXIS
+        )
+        return run_steps(step, state, Batch(rows, shared))
 
-    return jax.pmap(run, runtime.DEVICE_AXIS, in_axes=(None, None, 0, None), out_axes=None, donate_argnums=0)
+    start = jax.jit(lambda params: TrainState(params, optimizer.init(params)))
+    mapped = jax.pmap(advance, machine.DEVICE_AXIS, in_axes=(None, None, 0, None), out_axes=None, donate_argnums=0)
+    return lambda params: machine.replicate(start(params)), mapped
 
 
 def _share_out(rows: np.ndarray) -> np.ndarray:

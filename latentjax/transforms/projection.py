@@ -83,6 +83,14 @@ class _Search(NamedTuple):
     improved: jax.Array
 
 
+def general_gram(constraints: Callable[[Any], jax.Array], params: Any) -> jax.Array:
+    """`J @ J.T` of any vector function, at the cost of one VJP and one JVP for each of its values."""
+    values, push = jax.linearize(constraints, params)
+    pull = jax.linear_transpose(push, params)
+    rows = min(len(values), 64, max(1, _JACOBIAN_BLOCK // optax.tree.size(params)))
+    return jax.lax.map(lambda row: push(*pull(row)), jnp.eye(len(values), dtype=values.dtype), batch_size=rows)
+
+
 def linearise(
     constraints: Constraints, params: optax.Params, gram_fn: Constraints | None = None, same_units: bool = False
 ) -> Tangent:
@@ -94,9 +102,7 @@ def linearise(
         return transposed(weights)[0]
 
     if gram_fn is None:
-        rows = min(len(values), max(1, _JACOBIAN_BLOCK // optax.tree.size(params)))
-        basis = jnp.eye(len(values), dtype=values.dtype)
-        gram = jax.lax.map(lambda row: push(pull(row)), basis, batch_size=rows)
+        gram = general_gram(constraints, params)
     else:
         gram = gram_fn(params).astype(values.dtype)
         if gram.shape != 2 * values.shape:
@@ -150,7 +156,8 @@ def project_gradients(
         return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
     def init(params: optax.Params) -> ProjectionState:
-        values = jax.eval_shape(constraints, params)
+        # `optax.tree.map_params` learns the state's structure from a placeholder with no arrays to constrain.
+        values = jax.eval_shape(constraints, params) if jax.tree.leaves(params) else jnp.zeros(1)
         if not values.size:
             raise ValueError("project_gradients needs at least one constraint, but was given none.")
         zeros, zero = jnp.zeros(values.shape, values.dtype), jnp.zeros((), values.dtype)

@@ -10,8 +10,8 @@ from PIL import Image
 import latentjax
 from latentjax import InputError
 from latentjax.checks.traces import take_traces, traced_subjects
+from latentjax.config.reading import Reading
 from latentjax.data.sources import read_cohort
-from latentjax.reading import Reading
 
 
 def as_jpeg(source, target, prefix=""):

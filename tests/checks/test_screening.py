@@ -7,8 +7,8 @@ import pytest
 import latentjax
 from latentjax import InputError
 from latentjax.checks.screening import screen_study
+from latentjax.config.reading import Reading
 from latentjax.data.sources import read_cohort
-from latentjax.reading import Reading
 
 PEOPLE = 90
 ILL = np.arange(PEOPLE) >= PEOPLE // 2

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import Case, LeftOut
 from latentjax.data.scans.files import children, loose, modality_name, walk
 from latentjax.data.scans.layouts import Entry
 from latentjax.data.tables.files import read_cells
 from latentjax.data.tables.labels import fold_sex
 from latentjax.errors import InputError
-from latentjax.reading import Reading
 
 DEFAULT_TYPES = ("anat", "pet", "spect")
 OTHER_TYPES = ("dwi", "fmap", "func", "perf")

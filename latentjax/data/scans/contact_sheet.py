@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from tqdm import tqdm
 
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import IMAGE_SIZE, Cohort
 from latentjax.data.scans.files import modality_name
-from latentjax.reading import Reading
 
 COLUMNS, ROWS = 10, 10
 GAP, CAPTION = 4, 32

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import Case, Cohort, LeftOut, Series
 from latentjax.data.scans.bids import bids_entries, bids_root
 from latentjax.data.scans.files import SYNTHETIC_MARK, modality_name, natural_key
@@ -13,7 +14,6 @@ from latentjax.data.scans.layouts import EXPECTED, Entry, folder_entries
 from latentjax.data.scans.series import name_parts, read_series
 from latentjax.data.tables.labels import unify
 from latentjax.errors import InputError
-from latentjax.reading import Reading
 
 
 def read_folder(root: Path, reading: Reading, *, optional_inputs: bool = False) -> Cohort:

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import Case, LeftOut
 from latentjax.data.scans.files import children, loose, modality_name, walk
 from latentjax.errors import InputError
-from latentjax.reading import Reading
 
 EXPECTED = "<label>/<subject>/<modality>/..., or <subject>/<modality>/... for prediction"
 COMMON_MODALITIES = {"ct", "dti", "dwi", "flair", "pet", "spect", "swi", "t1", "t1w", "t2", "t2w"}

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import LeftOut, Series
 from latentjax.data.scans.files import loose, modality_name, naming, natural_key, walk
 from latentjax.data.scans.pictures import picture_stacks
 from latentjax.data.scans.pixels import finite, to_eight_bits, to_squares
 from latentjax.data.scans.stack import MASK, SURVEY, Stack, nearest
 from latentjax.errors import InputError
-from latentjax.reading import Reading
 
 ENDINGS = {"picture": (".png", ".jpg", ".jpeg"), "nifti": (".nii", ".nii.gz"), "dicom": (".dcm", ".ima")}
 NOT_A_SCAN = "not a PNG, JPEG, DICOM or NIfTI file"

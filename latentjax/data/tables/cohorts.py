@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from latentjax.config.reading import SUBJECTS, Reading
 from latentjax.data.cohort import Case, Cohort, LeftOut, Series
 from latentjax.data.tables.features import categories, choose_features, rough_values, stored_features
 from latentjax.data.tables.files import open_table
@@ -15,7 +16,6 @@ from latentjax.data.tables.labels import fold_label, unify
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
 from latentjax.data.tables.table import Table, listed
 from latentjax.errors import InputError
-from latentjax.reading import SUBJECTS, Reading
 
 DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",), "site": ("site", "site_id", "siteid", "centre", "center")}
 _NEVER_FEATURES = ("label", "subject", "visit", "site")

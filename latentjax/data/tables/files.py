@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from latentjax.config.reading import Reading
 from latentjax.data.tables.delimited import read_delimited
 from latentjax.data.tables.limits import check_size
 from latentjax.data.tables.spelling import fold_name
 from latentjax.data.tables.table import Sheet, Table, frame_text
 from latentjax.errors import InputError
-from latentjax.reading import Reading
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt")
 _WORKBOOKS = (".xlsx", ".xlsm")

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from latentjax.config.reading import Reading
 from latentjax.data.cohort import LeftOut
 from latentjax.data.tables.labels import fold_label
 from latentjax.data.tables.numbers import OTHER_MARK, marks_shown, parse, reads_two_ways, to_number
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, cell_text, fold_name, respell
 from latentjax.errors import InputError
-from latentjax.reading import Reading
 
 _ANSWERS = dict.fromkeys(("1", "y", "yes", "true"), 1) | dict.fromkeys(("0", "n", "no", "false"), 0)
 _USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)

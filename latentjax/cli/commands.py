@@ -1,0 +1,168 @@
+"""Each command: its own flags, the groups of options that it shares, and what it prints."""
+
+from dataclasses import fields, make_dataclass
+from typing import Any
+
+import latentjax
+from latentjax.cli.flags import Command
+from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings
+from latentjax.config.evaluation import Folding, Scoring
+from latentjax.config.options import option, required
+from latentjax.config.reading import FIXED_BY_MODEL, Reading
+from latentjax.config.running import Running
+from latentjax.config.subtypes import SubtypeRule
+from latentjax.config.training import TRAINING_GROUPS
+from latentjax.config.update import UpdateSettings
+
+SYNTHETIC_NOTICE = "SYNTHETIC DATA: these figures say nothing about clinical accuracy."
+DATA = "A folder <label>/<subject>/<modality>, a BIDS folder or a table."
+RESULTS = "New folder for predictions.csv, metrics.json and report.html."
+WEIGHTS = "Folder with the backbone's weights that the model was trained on."
+TABLE_FLAGS = ("subject", "visit", "sex", "age", "missing", "sheet", "decimal", "encoding")
+
+
+def demo(**options: Any) -> None:
+    """Run the whole workflow on synthetic scans and scores."""
+    latentjax.demo(**options)
+
+
+def inspect(**options: Any) -> None:
+    """Show what is read from the data, and what is left out and why."""
+    print(latentjax.inspect(**options))
+
+
+def train(**options: Any) -> None:
+    """Train a model with its prototypes."""
+    _print_prototypes(latentjax.train(**options), options["out"])
+
+
+def predict(**options: Any) -> None:
+    """Diagnose each subject."""
+    table = latentjax.predict(**options)
+    counts = ", ".join(f"{count} {name}" for name, count in table["predicted"].value_counts().items())
+    _print(f"{counts}; {table['refer'].sum()} of {len(table)} referred. Wrote {options['out']}.", "synthetic" in table)
+
+
+def evaluate(**options: Any) -> None:
+    """Score a model on new subjects."""
+    result = latentjax.evaluate(**options)
+    _print(f"{result}\nWrote {options['out']}. Open report.html there.", result.metrics["synthetic"])
+
+
+def cross_validate(**options: Any) -> None:
+    """Measure how well the method does on a cohort, out of fold."""
+    result = latentjax.cross_validate(**options)
+    _print(f"{result}\nWrote {options['out']}. Open report.html there.", result.metrics["synthetic"])
+
+
+def annotate(**options: Any) -> None:
+    """Attach a clinician's notes to the prototypes."""
+    _print_prototypes(latentjax.annotate(**options), options["out"])
+
+
+def update(**options: Any) -> None:
+    """Learn new subjects while the annotated prototypes stay valid, or refuse."""
+    result = latentjax.update(**options)
+    _print(f"{result}\nWrote {options['out']}.", result.model.synthetic)
+
+
+def adapt(**options: Any) -> None:
+    """Train a student on fewer --inputs that answers with the teacher's prototypes.
+
+    Options for reading and training default to the teacher's own.
+    """
+    _print_prototypes(latentjax.adapt(**options), options["out"])
+
+
+def subtypes(**options: Any) -> None:
+    """Label MCI subtypes from test scores, by the 1.5 SD rule."""
+    counts = latentjax.subtypes(**options)["subtype"].fillna("no label").value_counts()
+    print(", ".join(f"{count} {name}" for name, count in counts.items()) + f". Wrote {options['out']}.")
+    print("A model that predicts these labels from the same scores is circular.")
+
+
+def _print(text: str, synthetic: bool) -> None:
+    print(f"{SYNTHETIC_NOTICE}\n{text}" if synthetic else text)
+
+
+def _print_prototypes(model: Any, folder: str) -> None:
+    width = max(5, *map(len, model.classes))
+    _print(f"prototype  {'label':<{width}}  share  purity  subjects  annotation", model.synthetic)
+    for number, card in enumerate(model.prototypes.cards, start=1):
+        figures = f"{card.share:5.0%}  {card.purity:6.0%}  {card.subjects:8}"
+        print(f"{number:9}  {card.label:<{width}}  {figures}  {card.annotation}".rstrip())
+    print(f"Wrote {folder}. Open prototypes.html there to see and annotate the prototypes.")
+
+
+def _flags(**own: Any) -> type:
+    """A group of a command's own flags. Each has the type of its default, or else is text."""
+    kinds = {name: type(field.default) if isinstance(field.default, int) else str for name, field in own.items()}
+    return make_dataclass("Flags", [(name, kinds[name], field) for name, field in own.items()])
+
+
+_DEMO = _flags(
+    out=required("New folder for the generated data, the models and the reports."),
+    seed=option(0, "Fixes everything that is random."),
+    weights=option(None, "ResNet-50 weights: a Hugging Face name or a folder. Default: its makers' own."),
+)
+_INSPECT = _flags(data=required(DATA), out=option(None, "New folder for full lists, and contact sheets of the scans."))
+_TRAIN = _flags(data=required(DATA), out=required("New folder for the model."))
+_PREDICT = _flags(
+    model=required("The model's folder."),
+    data=required("Scans or a table. Labels are not needed."),
+    out=required("New CSV file for the predictions."),
+    page=option(None, "New HTML file that shows each subject beside the nearest exemplar."),
+    latents=option(False, "Add each subject's latent, as the columns latent_1, latent_2, ..."),
+    weights=option(None, WEIGHTS),
+)
+_EVALUATE = _flags(
+    model=required("The model's folder."),
+    data=required("Labelled scans or a table, of subjects that the model was not trained on."),
+    out=required(RESULTS),
+    same_cohort=option(False, "The training data used the same identifiers, so refuse any it had."),
+    positive=option(None, "The class that counts as disease. Default: the model's."),
+    weights=option(None, WEIGHTS),
+)
+_CROSS_VALIDATE = _flags(data=required(DATA), out=required(RESULTS))
+_ANNOTATE = _flags(
+    model=required("The model's folder."),
+    annotations=required("The file saved from the model's prototypes.html or report.html."),
+    out=required("New folder for the annotated model."),
+)
+_UPDATE = _flags(
+    model=required("The model's folder. It is left untouched."),
+    data=required("The new subjects, with labels."),
+    out=required("New folder for the updated model."),
+    old_data=option(None, "What the model was trained on, if it was kept."),
+    changes=option(None, "New CSV file for each subject's diagnosis before and after."),
+    weights=option(None, WEIGHTS),
+)
+_ADAPT = _flags(
+    teacher=required("The teacher's folder. It is left untouched."),
+    data=required("The clinic's own subjects, with labels."),
+    out=required("New folder for the student."),
+)
+_SUBTYPES = _flags(
+    data=required("A table of test scores."),
+    domains=required("A table with the columns test, domain and higher_is_worse."),
+    out=required("New CSV file for the subtypes."),
+    norms=option(None, "A table of norms: test, mean, sd, and bands of age and education."),
+)
+COMMANDS = {
+    "demo": Command(demo, (_DEMO,)),
+    "inspect": Command(inspect, (_INSPECT, Reading)),
+    "train": Command(train, (_TRAIN, Reading, *TRAINING_GROUPS, Running)),
+    "predict": Command(predict, (_PREDICT, Reading), FIXED_BY_MODEL),
+    "evaluate": Command(evaluate, (_EVALUATE, Scoring, Reading), FIXED_BY_MODEL),
+    "cross_validate": Command(cross_validate, (_CROSS_VALIDATE, Folding, Scoring, Reading, *TRAINING_GROUPS, Running)),
+    "annotate": Command(annotate, (_ANNOTATE,)),
+    "update": Command(update, (_UPDATE, Reading, UpdateSettings), FIXED_BY_MODEL),
+    "adapt": Command(
+        adapt, (_ADAPT, AdaptSettings, Reading, *TRAINING_GROUPS), (*FIXED_BY_TEACHER, "triplets", "categorical")
+    ),
+    "subtypes": Command(
+        subtypes,
+        (_SUBTYPES, SubtypeRule, Reading),
+        [one.name for one in fields(Reading) if one.name not in TABLE_FLAGS],
+    ),
+}

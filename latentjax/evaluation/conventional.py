@@ -1,0 +1,79 @@
+"""Conventional learners, to compare a network with.
+
+Each takes features `[cases, columns]` and a split of labelled cases, and gives the test probabilities.
+"""
+
+import numpy as np
+from sklearn import config_context
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+
+from latentjax.data.splits import Labels, Split, stratified_folds
+from latentjax.features.examples import case_weights
+
+TREES = 200
+INNER_FOLDS = 3
+# Inverse strengths of the ridge penalty, from the strongest.
+PENALTIES = np.logspace(-4, 3, 8)
+
+
+def logistic_regression(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
+    """On z-scores, with scikit-learn's default ridge penalty. Nothing in it is random."""
+    return _ridge(1.0, _narrowed(_standardised(features, labels, split.train), split.train), labels, split)
+
+
+def tuned_logistic_regression(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
+    """An inner loop over subjects chooses the penalty by log loss. The default can still do better."""
+    x = _narrowed(_standardised(features, labels, split.train), split.train)
+    folds = min(INNER_FOLDS, labels.subject_counts(split.train).min())
+    inner = stratified_folds(labels, split.train, folds, seed) if folds > 1 else []
+    best, least = 1.0, np.inf
+    for penalty in PENALTIES if inner else ():
+        loss = 0.0
+        for part in inner:
+            probabilities = _ridge(penalty, x, labels, part)
+            of_truth = probabilities[np.arange(len(part.test)), labels.codes[part.test]]
+            loss -= case_weights(labels.subjects[part.test]) @ np.log(of_truth + 1e-12)
+        if loss < least:
+            best, least = penalty, loss
+        elif loss > 1.02 * least:
+            break
+    return _ridge(best, x, labels, split)
+
+
+def random_forest(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
+    x, weights = _standardised(features, labels, split.train), case_weights(labels.subjects[split.train])
+    forest = RandomForestClassifier(TREES, random_state=np.random.RandomState(seed))
+    with config_context(skip_parameter_validation=True, assume_finite=True):
+        return forest.fit(x[split.train], labels.codes[split.train], weights).predict_proba(x[split.test])
+
+
+def _ridge(penalty: float, x: np.ndarray, labels: Labels, split: Split) -> np.ndarray:
+    # Scaling the weights is the same as setting C, which scikit-learn 1.10 renames and 1.9 still needs.
+    model = LogisticRegression(max_iter=2000)
+    model.fit(x[split.train], labels.codes[split.train], penalty * case_weights(labels.subjects[split.train]))
+    return model.predict_proba(x[split.test])
+
+
+def _narrowed(x: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Wide `x` in a basis of its training rows. A ridge solution lies in their span, so only time changes."""
+    if x.shape[1] <= len(train) or not x[train].any():
+        return x
+    products = x @ x[train].T
+    variances, axes = np.linalg.eigh(products[train])
+    kept = variances > 1e-9 * variances[-1]
+    return products @ (axes[:, kept] / np.sqrt(variances[kept]))
+
+
+def _standardised(features: np.ndarray, labels: Labels, train: np.ndarray) -> np.ndarray:
+    """Z-scores among `train`. A gap becomes the mean, and each distinct pattern of gaps gets a column."""
+    gaps = np.isnan(features)
+    incomplete = gaps[:, gaps[train].any(axis=0)]
+    _, distinct = np.unique(incomplete[train], axis=1, return_index=True)
+    x = np.hstack([features, incomplete[:, distinct]], dtype=np.float64)
+    weights = case_weights(labels.subjects[train])[:, None] * ~np.isnan(x[train])
+    weights /= np.maximum(weights.sum(axis=0), 1e-30)
+    mean = np.nansum(weights * x[train], axis=0)
+    spread = np.sqrt(np.nansum(weights * (x[train] - mean) ** 2, axis=0))
+    z = (x - mean) / np.where(spread > 1e-9 * abs(mean), spread, np.inf)
+    return np.where(np.isnan(z), 0, z)

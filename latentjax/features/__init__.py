@@ -1,0 +1,1 @@
+"""From a cohort to arrays: backbones, their cache, and the encoding of scores."""

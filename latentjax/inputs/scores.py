@@ -1,0 +1,107 @@
+"""Test scores, or any other table of features, as an `InputKind`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from latentjax.checks import score_profile
+from latentjax.data.cohort import Cohort
+from latentjax.data.splits import Labels
+from latentjax.features.examples import Examples
+from latentjax.inputs.kind import EncodedCases, EncodedInput, TrainingRange
+from latentjax.models.layers import SCORES, Input
+
+# Networks clip it to "none of the known categories", and the range check then refers the case.
+UNKNOWN_CATEGORY = -1000.0
+# Each score's name, with its categories if it is text.
+Columns = Mapping[str, tuple[str, ...] | None]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A case has one example, the mean of its rows. Networks do better on that than on each row, pooled."""
+
+    columns: Columns
+    name = SCORES
+    unusual = score_profile.OUT_OF_RANGE
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A column of text has a feature for each category."""
+        each = ([f"{name}: {one}" for one in categories or ()] or [name] for name, categories in self.columns.items())
+        return [name for names in each for name in names]
+
+    def encode(self, cohort: Cohort) -> EncodedInput:
+        numbers = np.hstack([_numbers(cohort.scores[name], categories) for name, categories in self.columns.items()])
+        means = pd.DataFrame(numbers, dtype=np.float64).groupby(cohort.row_cases).mean()
+        cases = np.arange(len(cohort.cases))
+        return EncodedInput(means.reindex(cases).to_numpy(np.float32, copy=True), list(cases.reshape(-1, 1, 1)))
+
+    def fit_range(self, examples: Examples, labels: Labels, cases: np.ndarray) -> TrainingRange:
+        low, high = (reduce(examples.features[SCORES][cases]) for reduce in (np.fmin.reduce, np.fmax.reduce))
+        return TrainingRange((low + high) / 2, np.where(high > low, high - low, np.maximum(abs(high), 1)))
+
+    def learn_from(self, known: TrainingRange, data: EncodedCases, codes: np.ndarray | None) -> TrainingRange:
+        cohort = data.cohort.select(data.cases)
+        if codes is not None:
+            return TrainingRange(
+                known.centre, known.width, None, score_profile.fit_profile(cohort, self.columns, codes)
+            )
+        return known._replace(
+            profile=known.profile and score_profile.widen_profile(known.profile, cohort, self.columns)
+        )
+
+    def novelty(self, scaled: np.ndarray) -> np.ndarray:
+        """How far the worst score lies outside its training range, in widths of that range."""
+        return np.fmax.reduce(abs(scaled) - 0.5, axis=1, initial=0)
+
+    def limit(self, quantile: float) -> float:
+        return float(np.clip(quantile, *score_profile.SCORE_TOLERANCE))
+
+    def doubts(
+        self, known: TrainingRange, data: EncodedCases, novelties: np.ndarray, own_cohort: bool
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """In the model's `own_cohort` an extreme score is part of what is being measured, so it is still answered."""
+        cohort, places = data.cohort.select(data.cases), np.unique(data.cases, return_inverse=True)[1]
+        if known.profile is None:
+            lacking = score_profile.lacking_share(cohort, self.columns, np.zeros(len(self.columns)))[places]
+            return {score_profile.LACKING: lacking > score_profile.LEAST_LACKING}, np.zeros(len(places), bool)
+        doubts, far = score_profile.score_doubts(known.profile, cohort, self.columns)
+        return {reason: applies[places] for reason, applies in doubts.items()}, far[places] & (not own_cohort)
+
+    def missing(self, examples: Examples, cases: np.ndarray) -> dict[str, np.ndarray]:
+        last_features = np.cumsum([len(categories or "1") for categories in self.columns.values()]) - 1
+        return dict(zip(self.columns, np.isnan(examples.features[SCORES][cases][:, last_features]).T, strict=True))
+
+    def hidden(self, examples: Examples) -> Examples:
+        blank = np.full_like(examples.features[SCORES], np.nan)
+        return replace(examples, features={**examples.features, SCORES: blank})
+
+    def stand_in(self, exemplars: Input, shares: Sequence[float]) -> Input:
+        """The exemplars' mean, since a teacher may have learnt that a missing score tells of disease."""
+        usual = np.ma.average(np.ma.masked_invalid(exemplars.values), axis=0, weights=shares, keepdims=True)
+        return Input(np.ma.filled(usual, np.nan).astype(np.float32), np.ones(1, np.float32))
+
+
+def columns_of(scores: pd.DataFrame) -> Columns:
+    """Sorted by name, so that their order in the file changes nothing."""
+    texts = scores.select_dtypes(exclude="floating")
+    # A text column that is empty here still needs a category, to keep its place.
+    categories = {name: tuple(sorted(set(_folded(column).dropna()))) or ("",) for name, column in texts.items()}
+    return {name: categories.get(name) for name in sorted(scores.columns)}
+
+
+def _numbers(column: pd.Series, categories: tuple[str, ...] | None) -> np.ndarray:
+    if categories is None:
+        return column.to_numpy(np.float32)[:, None]
+    codes = pd.Index([text.casefold() for text in categories]).get_indexer(_folded(column))
+    block = np.eye(len(categories), dtype=np.float32)[codes]
+    block[codes < 0] = UNKNOWN_CATEGORY
+    block[column.isna().to_numpy()] = np.nan
+    return block
+
+
+def _folded(column: pd.Series) -> pd.Series:
+    return column.map(str.casefold, na_action="ignore")

@@ -1,0 +1,1 @@
+"""Devices, hosts, the cache folder, progress, and writing whole or not at all."""

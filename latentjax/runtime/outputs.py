@@ -1,0 +1,82 @@
+"""Writing results: whole or not at all, never over an older one, and with text that stays text."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from latentjax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path is needed, but {path!r:.100} was given.")
+    return Path(path)
+
+
+def check_free(path: PathLike | None) -> None:
+    """Refuses a path that is taken or cannot be written, before work is spent. An empty folder is free."""
+    if path is None:
+        return
+    path = as_path(path).absolute()
+    if path.is_symlink() or (path.exists() and (not path.is_dir() or any(path.iterdir()))):
+        raise InputError(f"{path} exists, and a result is never overwritten. Choose another name.")
+    parent = next(folder for folder in path.parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"{path} cannot be written, as {parent} is not a writable folder.")
+
+
+@contextmanager
+def staged(path: PathLike) -> Iterator[Path]:
+    """A temporary place for a file or folder, which becomes `path` if the block ends well."""
+    check_free(path := as_path(path).absolute())
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".partial-{path.name[:100]}.", dir=path.parent) as folder:
+            yield Path(folder) / path.name
+            check_free(path)
+            if path.is_dir():
+                path.rmdir()
+            (Path(folder) / path.name).rename(path)
+
+
+def remove_partial(folder: Path, pattern: str = "*") -> None:
+    """Removes what a killed process had staged for the names in `folder` that match `pattern`."""
+    for partial in folder.glob(f".partial-{pattern}.????????"):
+        shutil.rmtree(partial)
+
+
+@contextmanager
+def writing(path: Path, remedy: str = "Make room there") -> Iterator[None]:
+    """Reports a full disk, which the system does without saying where, and Orbax only inside a message."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        inside = re.search(r"os_error_code='(\d+)'", str(error))
+        code = int(inside[1]) if inside else getattr(error, "errno", None)
+        if code not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"There is no room to write to {path} ({os.strerror(code)}). {remedy}, and run again. "
+            "If the run has checkpoints, add --resume."
+        ) from None
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Writes `table` so that a spreadsheet runs none of it: text that opens a formula gets an apostrophe."""
+    table.rename(columns=_as_text).map(_as_text).to_csv(path, index=False, encoding="utf-8")
+
+
+def _as_text(cell: object) -> object:
+    if not isinstance(cell, str) or not cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return cell
+    is_number = cell[1:].replace(".", "", 1).isdigit() and cell[0] == "-"
+    return cell if is_number else f"'{cell}"

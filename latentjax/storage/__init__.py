@@ -1,0 +1,1 @@
+"""Models as folders: a fixed schema for each format, and migrations."""

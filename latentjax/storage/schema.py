@@ -1,0 +1,89 @@
+"""What `model.json` holds in each format. These classes are fixed: a change needs a new format and a migration.
+
+`arrays` is the tree of everything numeric. Each leaf is the number of an array in the Orbax checkpoint, or the
+type and shape of an empty one.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+# The novelty of scans that a model of format 1 with no inner loop is taken to have met.
+USUAL_REACH = 1.3
+
+
+class _Fixed(BaseModel):
+    model_config = ConfigDict(extra="forbid", from_attributes=True)
+
+
+class Calibration(_Fixed):
+    slope: float
+    bias: tuple[float, ...]
+
+
+class Referral(_Fixed):
+    runner_up: float
+    distance: float
+    novelty: dict[str, float]
+
+
+class Annotation(_Fixed):
+    name: str
+    stage: str
+    note: str
+
+
+class Card(_Fixed):
+    label: str
+    share: float
+    purity: float
+    subjects: int
+    stability: float | None
+    profile: dict[str, tuple[float | None, float | None]]
+    annotation: Annotation
+
+
+class Format1(_Fixed):
+    """`reading` and `settings` hold flags by name. `module` is a tree of `kind`s, each with its fields."""
+
+    classes: tuple[str, ...]
+    positive: str | None
+    reading: dict[str, Any]
+    settings: dict[str, Any]
+    calibration: Calibration
+    referral: Referral | None
+    history: tuple[dict[str, Any], ...]
+    synthetic: bool
+    stale: bool
+    parent: str | None
+    modalities: tuple[str, ...]
+    triplets: tuple[str, ...]
+    columns: list[tuple[str, tuple[str, ...] | None]]
+    backbone: dict[str, str] | None
+    module: dict[str, Any]
+    prototypes: tuple[Card, ...]
+    radius: float
+    fingerprint_columns: list[tuple[str, ...]]
+    arrays: dict[str, Any]
+
+
+class Format2(Format1):
+    """Its `arrays` also has `profile`, `outputs`, and signatures and traces among the `fingerprints`."""
+
+    reach: dict[str, float]
+
+
+def to_format_2(old: Format1) -> Format2:
+    limits = old.referral.novelty if old.referral else {}
+    arrays: Any = old.arrays | {"profile": None, "outputs": None, "constants": _renamed(old.arrays["constants"])}
+    arrays["fingerprints"] = [hashes | {"traces": None} for hashes in arrays["fingerprints"]]
+    changes: Any = {"settings": old.settings | {"backbone": "resnet50"}, "arrays": arrays}
+    return Format2(**dict(old) | changes, reach={name: limits.get(name, USUAL_REACH) for name in old.modalities})
+
+
+def _renamed(constants: Any) -> Any:
+    """Format 1 called a bridge's `class_bias` its `lean`."""
+    if not isinstance(constants, dict):
+        return constants
+    names = {"lean": "class_bias"} if "sharpness" in constants else {}
+    return {names.get(name, name): _renamed(part) for name, part in constants.items()}

@@ -1,0 +1,146 @@
+"""The built-in learners: heads on scans, with or without fine-tuning, ensembles on scores, and their fusion."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from latentjax.data.splits import Labels, stratified_folds
+from latentjax.features.backbones import Pretrained
+from latentjax.features.image_stream import ImageStream
+from latentjax.models.fusion import Fusion
+from latentjax.models.network import Network, join_networks
+from latentjax.runtime import machine
+from latentjax.training.ensembles import train_ensembles
+from latentjax.training.fine_tuning import fine_tune
+from latentjax.training.heads import train_scan_head
+from latentjax.training.inference import run_network
+from latentjax.training.learner import Learner, NestedNetworks, NestedSets, Trained, TrainingSet, held_out, out_of_fold
+from latentjax.training.study import Study
+from latentjax.transforms.calibration import fit_slopes, log_softmax
+
+# A smaller ensemble is the best of many by the same held-out subjects, so it must win by this many standard errors.
+CLEAR_GAIN = 4
+
+
+def learn(
+    study: Study, training_sets: Sequence[np.ndarray], seed: tuple[int, ...], numbers: Sequence[int] | None = None
+) -> Iterator[NestedNetworks]:
+    """The networks of each set of cases. None of them sees a case outside its set. `numbers` are the sets' folds."""
+    sets = []
+    for number, cases in zip(numbers or range(len(training_sets)), training_sets, strict=True):
+        folds = min(study.settings.inner_folds, study.labels.subject_counts(cases).min())
+        splits = [(cases, cases[:0]), *(stratified_folds(study.labels, cases, folds, (*seed, number)) if folds else [])]
+        sets.append([TrainingSet(train, test, (*seed, number, at)) for at, (train, test) in enumerate(splits)])
+    return (study.learner or _built_in(study)).fit_all(study, sets)
+
+
+def _built_in(study: Study) -> Learner:
+    scans = FineTuningLearner() if study.settings.fine_tune else HeadLearner()
+    if not study.preprocessor.modalities:
+        return EnsembleLearner()
+    return FusionLearner(scans, EnsembleLearner()) if study.preprocessor.columns else scans
+
+
+class HeadLearner(Learner):
+    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+        cases, _, seed = training_set
+        track = study.run.track(training_set.name, "head", cases)
+        return train_scan_head(study.examples, study.labels, cases, study.settings, seed, track)
+
+
+class FineTuningLearner(HeadLearner):
+    """Each network tunes a backbone of its own, which is frozen again and gets a new head.
+
+    The head that was tuned with it is scaled for the old features, and has got used to augmented images.
+    """
+
+    def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
+        with (
+            closing(ImageStream(study.examples.sources, study.preprocessor.triplets)) as stream,
+            machine.progress("Fine-tuning", sum(map(len, sets)), "network") as bar,
+        ):
+            for nested in sets:
+                yield [self.tune(study, one, stream) for one in nested]
+                bar.update(len(nested))
+
+    def tune(self, study: Study, training_set: TrainingSet, stream: ImageStream) -> Trained:
+        (cases, _, seed), labels, settings, backbone = (
+            training_set,
+            study.labels,
+            study.settings,
+            study.preprocessor.backbone,
+        )
+        assert isinstance(backbone, Pretrained)
+        head, track = self.fit(study, training_set), study.run.track(training_set.name, "tuned", cases)
+        backbone = fine_tune(head, backbone, study.examples, stream, labels, cases, settings, seed, track)
+        preprocessor = dataclasses.replace(study.preprocessor, backbone=backbone)
+        examples = preprocessor(study.cohort)
+        return Trained(training_set, train_scan_head(examples, labels, cases, settings, seed), preprocessor, examples)
+
+
+class EnsembleLearner(Learner):
+    """Trains the whole grid of autoencoders, and lets the inner folds choose among them."""
+
+    def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
+        networks = iter(train_ensembles(study, [one for nested in sets for one in nested]))
+        for own in sets:
+            nested = [Trained(one, next(networks), study.preprocessor, study.examples) for one in own]
+            if len(nested) > 1:
+                members = out_of_fold(nested, "member_logits")
+                weights, best = choose_members(members, *held_out(nested, study.labels), study.settings.least_members)
+                for trained in nested:
+                    trained.network.constants.update(weights=weights, best=best)
+            yield nested
+
+
+def choose_members(
+    logits: np.ndarray, codes: np.ndarray, weights: np.ndarray, least: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ensemble's make-up and its best member, from out-of-fold `logits` `[cases, members, classes]`.
+
+    Members are ranked by their Brier score on balanced classes, and the best-scoring run of leaders is kept.
+    A small cohort ranks them mostly by luck, so a run shorter than `least` must be clearly better.
+    """
+    weights = weights / np.bincount(codes, weights)[codes]
+    errors = np.exp(log_softmax(logits)) - np.eye(logits.shape[-1])[codes][:, None]
+    ranking = np.argsort(np.einsum("c,cmk->m", weights, errors**2), kind="stable")
+    sizes = np.arange(1, len(ranking) + 1)
+    losses = ((np.cumsum(errors[:, ranking], axis=1) / sizes[:, None]) ** 2).sum(axis=-1)
+    together = weights @ losses
+    size = sizes[np.where(sizes >= min(least, len(sizes)), together, np.inf).argmin()]
+    gains = weights * (losses[:, size - 1] - losses[:, together.argmin()])
+    if gains.sum() > CLEAR_GAIN * gains.std() * np.sqrt(len(gains)):
+        size = sizes[together.argmin()]
+    chosen = np.isin(np.arange(len(ranking)), ranking[:size])
+    return (chosen / size).astype(np.float32), np.array(ranking[0], np.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class FusionLearner(Learner):
+    """Each part is trusted as far as it earned out of fold, and its latent counts as much as its evidence."""
+
+    scans: Learner
+    scores: Learner
+
+    def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
+        for scans, scores in zip(self.scans.fit_all(study, sets), self.scores.fit_all(study, sets), strict=True):
+            yield _fuse(scans, scores, study.labels)
+
+
+def _fuse(scans: NestedNetworks, scores: NestedNetworks, labels: Labels) -> NestedNetworks:
+    trust = np.ones(2)
+    if len(scans) > 1:
+        trust, _ = fit_slopes(np.stack([out_of_fold(scans), out_of_fold(scores)]), *held_out(scans, labels))
+    fused = []
+    for parts in zip(scans, scores, strict=True):
+        scale = []
+        for part in parts:
+            logits, latent = run_network(part.network, part.examples, part.examples.rows(part.training_set.cases))
+            evidence = logits - logits.mean(axis=1, keepdims=True)
+            scale.append(np.sqrt(evidence.var(axis=0).sum() / (latent.var(axis=0).sum() + 1e-12)))
+        networks = {"scans": parts[0].network, "scores": parts[1].network}
+        network = join_networks(Fusion, networks, trust=trust.astype("f4"), latent_scale=(trust * scale).astype("f4"))
+        fused.append(dataclasses.replace(parts[0], network=network))
+    return fused

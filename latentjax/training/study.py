@@ -1,0 +1,123 @@
+"""A cohort made ready for fitting: its labels, its settings and its encoded examples."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from latentjax.config.reading import Reading
+from latentjax.config.training import Settings
+from latentjax.data.cohort import Cohort
+from latentjax.data.positive_class import name_positive
+from latentjax.data.splits import Labels
+from latentjax.data.tables.labels import fold_label
+from latentjax.errors import InputError
+from latentjax.features.backbones import OWN, Backbone, backbone_class, pretrained
+from latentjax.features.examples import Examples
+from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.inputs.scores import Scores, columns_of
+from latentjax.models.layers import SCORES
+from latentjax.training.checkpoints import Run
+from latentjax.training.learner import Learner
+
+MOST_CLASSES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Without a `learner`, the built-in one for its inputs is used. `run` keeps the checkpoints."""
+
+    cohort: Cohort
+    reading: Reading
+    settings: Settings
+    preprocessor: Preprocessor
+    examples: Examples
+    labels: Labels
+    positive: str | None
+    learner: Learner | None = None
+    run: Run = field(default_factory=Run)
+
+    @property
+    def cases(self) -> np.ndarray:
+        return np.arange(len(self.cohort.cases))
+
+    def knowing_only(self, cases: np.ndarray) -> "Study":
+        """With only the categories that occur among `cases`, so that any other is unknown to their model."""
+        columns = columns_of(self.cohort.scores.iloc[[row for at in cases for row in self.cohort.cases[at].rows]])
+        if columns == self.preprocessor.columns:
+            return self
+        features = {**self.examples.features, SCORES: Scores(columns).encode(self.cohort).features}
+        preprocessor, examples = replace(self.preprocessor, columns=columns), replace(self.examples, features=features)
+        return replace(self, preprocessor=preprocessor, examples=examples)
+
+
+def prepare(cohort: Cohort, reading: Reading, settings: Settings, backbone: Backbone | None = None) -> Study:
+    """Checks the labels, then encodes the cohort. Nothing is fitted here, so folds may share the result."""
+    labels = check_labels(cohort, settings)
+    positive = choose_positive(cohort.classes, settings.positive, reading.label)
+    if not cohort.modalities:
+        backbone = None
+    elif backbone is None:
+        backbone = pretrained(settings)
+    if settings.backbone != OWN:
+        settings = replace(settings, backbone=backbone_class(settings.backbone).names[0])
+    # Settings are stored, and a folder's path would say where, and often by whom, the model was trained.
+    if backbone is None or (settings.weights and Path(settings.weights).is_dir()):
+        settings = replace(settings, weights=None)
+    triplets = tuple(name for name in cohort.modalities if name in map(str.lower, reading.triplets))
+    preprocessor = Preprocessor(cohort.modalities, triplets, settings.window, backbone, columns_of(cohort.scores))
+    return Study(cohort, reading, settings, preprocessor, preprocessor(cohort), labels, positive)
+
+
+def check_labels(cohort: Cohort, settings: Settings) -> Labels:
+    """The labels of a cohort that can be trained on."""
+    classes = cohort.classes
+    if not classes:
+        raise InputError(
+            "The data has no labels. For a table or BIDS, name their column with --label. For scans, lay the folders "
+            "out as <label>/<subject>/<modality>."
+        )
+    if len(classes) == 1:
+        raise InputError(f"The data has a single class, '{classes[0]}'. Training needs at least two.")
+    if len(classes) > MOST_CLASSES:
+        raise InputError(f"The data has {len(classes)} classes, and the limit is {MOST_CLASSES}. Check --label.")
+    labels = label_cases(cohort, classes)
+    check_training_set(cohort, labels, np.arange(len(cohort.cases)), settings)
+    return labels
+
+
+def check_training_set(cohort: Cohort, labels: Labels, cases: np.ndarray, settings: Settings) -> None:
+    counts, least = labels.subject_counts(cases), 2 if settings.inner_folds else 1
+    if counts.min() < least:
+        raise InputError(
+            f"Class '{labels.classes[counts.argmin()]}' has {counts.min()} subject(s) to train on, and needs at "
+            f"least {least}. Add subjects, or merge or drop that class."
+        )
+    for modality in cohort.modalities:
+        having = np.array([case for case in cases if modality in cohort.cases[case].scans], int)
+        if (counts := labels.subject_counts(having)).min() == 0:
+            raise InputError(
+                f"No training subject of class '{labels.classes[counts.argmin()]}' has {modality}, so its "
+                f"absence would give the label away. Add such scans, or use --ignore={modality}."
+            )
+
+
+def label_cases(cohort: Cohort, classes: tuple[str, ...]) -> Labels:
+    """The cohort's labels as positions in `classes`, whatever their spelling."""
+    codes = {label: classes.index(match_class(label, classes)) for label in cohort.classes}
+    return Labels(np.array([codes.get(case.label or "", -1) for case in cohort.cases]), cohort.subjects, classes)
+
+
+def find_class(label: str, classes: tuple[str, ...]) -> str | None:
+    return next((name for name in classes if fold_label(name) == fold_label(label)), None)
+
+
+def match_class(label: str, classes: tuple[str, ...]) -> str:
+    if (name := find_class(label, classes)) is None:
+        raise InputError(f"'{label}' is not one of the model's classes, which are: {', '.join(classes)}.")
+    return name
+
+
+def choose_positive(classes: tuple[str, ...], named: str | None, column: str | None = None) -> str | None:
+    """The class that counts as disease: the one `named`, or else the one that is called so, if any."""
+    return name_positive(classes, column) if named is None else match_class(named, classes)

@@ -1,0 +1,1 @@
+"""Learning new subjects by gradient projection (Kollia et al. 2019, III.B)."""

@@ -1,0 +1,102 @@
+"""What an update did, measured on the real network by the same code that makes predictions."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prediction import diagnose
+from latentjax.inputs.kind import EncodedCases
+from latentjax.training.inference import run_on_batch
+from latentjax.transforms.kmeans import nearest_centroid
+from latentjax.updates.constraints import smallest_gap
+
+# Annotations stay valid while no exemplar drifts more than this part of the smallest centroid gap,
+MOST_DRIFT = 0.01
+# and this share of the old subjects keep their prototype.
+LEAST_KEPT = 0.99
+
+
+def verify(
+    before: Model, after: Model, new: EncodedCases, old: EncodedCases | None, unchecked: int = 0
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """A record that is fit for JSON and free of identifiers, and a row for each case before and after.
+
+    `unchecked` subjects were trained on, but are in neither group.
+    """
+    groups = {"new": new, "old": old} if old else {"new": new}
+    tables = {name: _compare(before, after, group).assign(data=name) for name, group in groups.items()}
+    exemplars = _exemplars(after)
+    record: dict[str, Any] = {
+        "new": _count(tables["new"]),
+        "old": _count(tables["old"]) if old else None,
+        "exemplars": exemplars,
+        "weight_change": _weight_change(before, after),
+        "not_checked": [],
+    }
+    if unchecked:
+        why = "they are not in the old data" if old else "no old data"
+        record["not_checked"].append(f"whether {unchecked} old subjects keep their prototype and diagnosis ({why})")
+    for name, (cohort, _, _) in groups.items():
+        if unread := {item.subject for item in cohort.left_out} - {None, *cohort.subjects}:
+            record["not_checked"].append(f"{len(unread)} {name} subject(s) who could not be read")
+    steady = all(one["kept_prototype"] and one["drift"] <= MOST_DRIFT for one in exemplars)
+    checked, changed = (record["old"][name] if old else 0 for name in ("subjects", "changed_prototype"))
+    holds = steady and checked - changed >= LEAST_KEPT * checked
+    # Those who were not checked may all have changed.
+    proven = checked - changed >= LEAST_KEPT * (checked + unchecked)
+    record["annotations_valid"] = holds and (proven or None)
+    return record, pd.concat(tables.values(), ignore_index=True)
+
+
+def _compare(before: Model, after: Model, group: EncodedCases) -> pd.DataFrame:
+    was, now = (diagnose(model, *group).table for model in (before, after))
+    table = now.filter(["subject", "visit", "label", "predicted", "prototype", "prototype_label"])
+    return table.assign(label=table.get("label"), predicted_before=was["predicted"], prototype_before=was["prototype"])
+
+
+def _count(table: pd.DataFrame) -> dict[str, int]:
+    """Counts of subjects. One with several visits is right only if all are, and changed if any is."""
+
+    def subjects(where: pd.Series) -> int:
+        return int(table["subject"][where].nunique())
+
+    labelled = table["label"].notna()
+    right = {
+        name: subjects(labelled) - subjects(labelled & (table[column] != table["label"]))
+        for name, column in (
+            ("right_before", "predicted_before"),
+            ("right", "predicted"),
+            ("right_by_prototype", "prototype_label"),
+        )
+    }
+    return {
+        "subjects": int(table["subject"].nunique()),
+        **right,
+        "changed_prototype": subjects(table["prototype"] != table["prototype_before"]),
+        "changed_diagnosis": subjects(table["predicted"] != table["predicted_before"]),
+    }
+
+
+def _exemplars(model: Model) -> list[dict[str, Any]]:
+    """Drift is from where each exemplar lay when the prototypes were made, however many updates ago."""
+    prototypes = model.prototypes
+    latents = run_on_batch(model.network, prototypes.exemplars).latent
+    drifts = np.linalg.norm(latents - prototypes.latents, axis=1) / smallest_gap(prototypes)
+    was, now = (np.asarray(nearest_centroid(each, prototypes.centroids)[0]) for each in (prototypes.latents, latents))
+    return [
+        {"prototype": at + 1, "drift": float(drift), "kept_prototype": bool(was[at] == now[at])}
+        for at, drift in enumerate(drifts)
+    ]
+
+
+def _weight_change(before: Model, after: Model) -> dict[str, float]:
+    """The Euclidean norm of the change, and its ratio to that of the old weights."""
+    pairs = list(zip(*(jax.tree.leaves(model.network.params) for model in (before, after)), strict=True))
+    norm = np.linalg.norm([np.linalg.norm(np.float32(now) - was) for was, now in pairs])
+    return {
+        "norm": float(norm),
+        "relative": float(norm / np.linalg.norm([np.linalg.norm(np.float32(was)) for was, _ in pairs])),
+    }
