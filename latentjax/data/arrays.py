@@ -28,8 +28,11 @@ def read_arrays(data: Arrays, columns: Mapping[str, bool] | None) -> Cohort:
         raise InputError(f"Data must be [rows, features] or [rows, several, features], but has shape {values.shape}.")
     if (abs(values) > np.finfo(np.float32).max).any():
         raise InputError("The data holds infinite or huge values. Use NaN for a value that is missing.")
-    names = [f"x{at:05}" for at in range(1, values.shape[-1] + 1)]
-    if columns is not None and not (columns and set(columns) <= set(names) and max(columns) == names[-1]):
+    # A name such as 001/768 sorts in order, and is found only in arrays of the same width.
+    names = [
+        f"{at}/{width}".zfill(2 * len(str(width)) + 1) for width in values.shape[-1:] for at in range(1, width + 1)
+    ]
+    if columns is not None and not (columns and set(columns) <= set(names)):
         raise InputError(f"The model was not trained on arrays of {len(names)} features. Give data like its own.")
     labels = _texts("label", data.labels, len(values))
     subjects = _texts("groups", np.arange(1, len(values) + 1) if data.groups is None else data.groups, len(values))

@@ -32,8 +32,10 @@ class Conv(nn.Module):
         precision = jax.lax.Precision.HIGHEST
         if self.has_variable("winograd", "kernel"):
             return winograd.convolve(x, self.get_variable("winograd", "kernel")) + bias
-        # XLA's CPU convolutions have no bfloat16 kernels, but its matrix products do.
-        if self.size == 1 or (self.size == 3 and self.dtype != jnp.float32 and jax.default_backend() == "cpu"):
+        # XLA's CPU convolutions have no bfloat16 kernels, but its matrix products do. A GPU is twice as fast
+        # with convolutions throughout, and with activations that stay in bfloat16.
+        reduced, on_cpu = self.dtype != jnp.float32, jax.default_backend() == "cpu"
+        if self.size <= (1 if not reduced else 3 if on_cpu else 0):
             x = _patches(x, self.size, self.stride)
             rows, columns = x.reshape(-1, x.shape[-1]), kernel.reshape(-1, self.features)
             y = jnp.dot(rows, columns, precision=precision, preferred_element_type=jnp.float32)
@@ -42,7 +44,7 @@ class Conv(nn.Module):
         layout = ("NHWC", "HWIO", "NHWC")
         strides = (self.stride, self.stride)
         y = jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout, precision=precision)
-        return y + bias
+        return y + (bias if on_cpu else bias.astype(self.dtype))
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
@@ -123,7 +125,7 @@ class ResNet50(nn.Module):
             x = each(self, None, pixels)[1]
         else:
             x = self._early(pixels)
-        x = self._stages(x, range(2, self.stages))
+        x = self._stages(x, range(2, self.stages)).astype(jnp.float32)
         pools: dict[str, Any] = {"mean": jnp.mean, "max": jnp.max}
         return jnp.concatenate([pools[name](x, axis=(1, 2)) for name in self.pooling], axis=-1)
 

@@ -136,16 +136,18 @@ def train(
     and the step, so the result depends neither on the number of devices nor on where training was resumed.
     `fetch` turns this host's share of the rows into what `objective` takes, on threads and ahead of time.
     """
-    stride, (start, advance), data = (
-        1 if fetch else stride_of(steps),
-        _compiled(objective, optimizer),
-        machine.replicate(data),
-    )
+    drawn, (start, advance), data = stride_of(steps), _compiled(objective, optimizer), machine.replicate(data)
+    stride = 1 if fetch else drawn
+
+    @functools.lru_cache(maxsize=2)
+    def block(first: int) -> Batch:
+        rows, shared = draw(np.random.default_rng((*seed, first)), drawn)
+        return Batch(jax.tree.map(_share_out, rows), shared)
 
     def batch_at(step: int) -> Batch:
-        rows, shared = draw(np.random.default_rng((*seed, step)), stride)
-        rows = jax.tree.map(_share_out, rows)
-        return Batch(fetch(rows) if fetch else rows, shared)
+        (rows, shared), own = block(step - step % drawn), slice(step % drawn, step % drawn + stride)
+        rows = jax.tree.map(lambda each: each[:, own], rows)
+        return Batch(fetch(rows) if fetch else rows, jax.tree.map(lambda each: each[own], shared))
 
     phase = Phase(steps, stride, start, batch_at, lambda state, batch: advance(state, data, *batch), bool(fetch))
     return drive([phase], params, track, flag)

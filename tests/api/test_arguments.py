@@ -44,7 +44,7 @@ def test_arrays_go_through_the_workflow_and_keep_their_order(grid):
     with pytest.raises(InputError, match="was trained on"):
         latentjax.evaluate(model, old, label=known)
     assert latentjax.update(model, new, label=ill, old_data=(old, known), steps=10).record["annotations_valid"]
-    student = latentjax.adapt(model, new, label=ill, inputs=["x00001", "x00002"])
+    student = latentjax.adapt(model, new, label=ill, inputs=["1/5", "2/5"])
     assert len(latentjax.predict(student, old)) == 60
     with pytest.raises(InputError, match="arrays of 4 features"):
         latentjax.predict(model, new[..., :4])

@@ -79,7 +79,7 @@ def test_the_loss_on_pixels_is_the_loss_on_their_features(study):
     stream.close()
 
     rng, small = np.random.default_rng((0, 3, 0)), dataclasses.replace(settings, pairs=settings.tune_pairs)
-    batch = draw_grids(examples, labels, cases, study.preprocessor.modalities, small, rng, 1)
+    batch = draw_grids(examples, labels, cases, study.preprocessor.modalities, small, rng, settings.tune_steps)
     loss = jax.jit(GridLoss(network.module, settings.label_smoothing))
     first = jax.tree.map(lambda each: each[0], batch)
     expected = float(loss(network.params, (network.constants, examples.features), first))
