@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from experiments.centroid_figure import write_centroid_figure
 from latentjax.api.inputs import open_study
 from latentjax.api.training import save_model
 from latentjax.cli.flags import Command
@@ -23,7 +24,6 @@ from latentjax.diagnosis.prediction import diagnose
 from latentjax.errors import InputError
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.wording import show
-from latentjax.report.centroid_figure import write_centroid_figure
 from latentjax.runtime.outputs import staged, write_csv
 from latentjax.training.inference import run_network
 from latentjax.training.study import Study

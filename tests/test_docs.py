@@ -54,7 +54,7 @@ def with_norms():
 @pytest.mark.parametrize(
     ("page", "prepare"),
     [
-        *((page, None) for page in ("scan-study", "score-study", "kmeans", "projection")),
+        *((page, None) for page in ("scan-study", "score-study", "kmeans", "projection", "extending")),
         *((page, with_model) for page in ("annotation", "update", "adaptation", "evaluation")),
         ("subtypes", with_norms),
     ],
@@ -64,9 +64,10 @@ def test_the_examples_run(workspace, page, prepare):
         prepare()
     examples = [(kind, block) for kind, block in blocks(ROOT / "docs" / f"{page}.md") if kind != "text"]
     assert examples
+    names = {}
     for kind, block in examples:
         if kind == "python":
-            exec(block, {})
+            exec(block, names)
             continue
         for program, *arguments in commands(block):
             assert (program, main(arguments)) == ("latentjax", 0), arguments

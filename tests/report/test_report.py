@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import latentjax
+from experiments.centroid_figure import write_centroid_figure
 from latentjax.cli.main import main
 from latentjax.diagnosis.prototypes import Annotation
 from latentjax.errors import InputError
-from latentjax.report.centroid_figure import write_centroid_figure
 from latentjax.report.pages import write_prototypes_page
 
 NAMES = ["<b id=made>Zoë</b>", "=1+1", 'O\'Brien & "Sons" {{ 7*7 }}']
