@@ -50,7 +50,7 @@ def adapt(
     inputs = _choose_inputs(teacher, **chosen)
     cohort, used = _read(teacher, data, inputs, reading)
     study = student_study(teacher, cohort, inputs, training, learner)
-    # `--inputs` must name a student's columns, so here it overrules no check.
+    # In training, naming a column in `--inputs` exempts it from checks. A student must name its columns, so not here.
     trusting = dataclasses.replace(used, inputs=teacher.reading.inputs)
     screening.refuse_same_people(cohort, trusting, teacher.preprocessor.columns)
     screening.refuse_leaks(study.cohort, trusting)

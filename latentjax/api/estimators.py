@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +61,7 @@ class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
     """An ensemble of stacked autoencoders, chosen and calibrated in an inner loop.
 
@@ -67,32 +69,17 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
     sequence, and the ensemble is drawn from their grid. `latentjax train --help` describes every parameter.
     """
 
-    def __init__(
-        self,
-        *,
-        preset: str = "default",
-        layers: Any = None,
-        bins: Any = None,
-        sparsity: Any = None,
-        noise: Any = None,
-        decay: Any = None,
-        sae_learning_rate: float | None = None,
-        pretrain_steps: int | None = None,
-        sae_steps: int | None = None,
-        inner_folds: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.preset = preset
-        self.layers = layers
-        self.bins = bins
-        self.sparsity = sparsity
-        self.noise = noise
-        self.decay = decay
-        self.sae_learning_rate = sae_learning_rate
-        self.pretrain_steps = pretrain_steps
-        self.sae_steps = sae_steps
-        self.inner_folds = inner_folds
-        self.random_state = random_state
+    preset: str = "default"
+    layers: Any = None
+    bins: Any = None
+    sparsity: Any = None
+    noise: Any = None
+    decay: Any = None
+    sae_learning_rate: float | None = None
+    pretrain_steps: int | None = None
+    sae_steps: int | None = None
+    inner_folds: int | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, groups: Any = None, unlabelled: Any = None) -> Self:
         """`groups` names each row's subject, where one has several. `unlabelled` rows join the pretraining.
@@ -131,27 +118,17 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
         return self.classes_[likeliest]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class StackedAutoencoderFeatures(_Autoencoders):
     """One stack of autoencoders, pretrained with no labels at all. `transform` gives its bottleneck."""
 
-    def __init__(
-        self,
-        *,
-        layers: str = "64-16",
-        bins: int = 1,
-        sparsity: float = 0.01,
-        noise: float = 0.1,
-        decay: float = 0.1,
-        pretrain_steps: int = 500,
-        random_state: Any = 0,
-    ) -> None:
-        self.layers = layers
-        self.bins = bins
-        self.sparsity = sparsity
-        self.noise = noise
-        self.decay = decay
-        self.pretrain_steps = pretrain_steps
-        self.random_state = random_state
+    layers: str = "64-16"
+    bins: int = 1
+    sparsity: float = 0.01
+    noise: float = 0.1
+    decay: float = 0.1
+    pretrain_steps: int = 500
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
         examples, settings = _examples(validate_data(self, X, **_ARRAY)), self._settings()

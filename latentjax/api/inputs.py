@@ -8,12 +8,19 @@ from typing import Any, Literal
 from latentjax.checks import screening
 from latentjax.config.options import split_options
 from latentjax.config.reading import FIXED_BY_MODEL, SUBJECTS, Reading
-from latentjax.config.training import AutoencoderOptions, FineTuningOptions, HeadOptions, Settings, make_settings
+from latentjax.config.training import (
+    RESNET,
+    AutoencoderOptions,
+    FineTuningOptions,
+    HeadOptions,
+    Settings,
+    make_settings,
+)
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, as_data, read_cohort, warn_of_left_out
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
-from latentjax.features.backbones import OWN, Backbone
+from latentjax.features.backbones import OWN, Backbone, backbone_class
 from latentjax.features.examples import Examples
 from latentjax.models.layers import SCORES
 from latentjax.runtime import machine
@@ -22,7 +29,7 @@ from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
 from latentjax.training.study import Study, prepare
 
-# These describe one file, and say nothing of the next.
+# These options describe how one file was saved, so a model's values are not applied to new data.
 OWN_TO_FILE = ("sheet", "decimal", "encoding")
 
 
@@ -30,11 +37,13 @@ def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -
     """Reads and encodes labelled data. `options` are `learner`, and fields of `Reading` and `Settings`."""
     machine.keep_compiled_code()
     data = as_data(data, options := dict(options))
-    learner, backbone = take_learner(options), None
-    if isinstance(options.get("backbone"), Backbone):
-        backbone, options["backbone"] = options["backbone"], OWN
-    elif not isinstance(options.get("backbone", ""), str) or options.get("backbone") == OWN:
-        raise InputError("backbone must be a name, or a callable with an identity and a width.")
+    learner, backbone = take_learner(options), options.get("backbone", RESNET)
+    if isinstance(backbone, Backbone) and isinstance(backbone.identity, str) and not isinstance(backbone, type):
+        options["backbone"] = OWN
+    elif isinstance(backbone, str):
+        backbone, options["backbone"] = None, backbone_class(backbone).names[0]
+    else:
+        raise InputError("backbone must be a name, or a callable object with a width and a text for its identity.")
     reading_options, training_options = split_options(options, Reading, Settings)
     given = {name: value for name, value in (reading_options | training_options).items() if name != "weights"}
     reading = Reading(**reading_options)
@@ -75,7 +84,7 @@ def describe_study(study: Study) -> dict[str, Any]:
         data.update(array.tobytes())
     options = dataclasses.asdict(study.reading) | dataclasses.asdict(study.settings)
     del options["weights"]
-    learner = study.learner and study.learner.describe()
+    learner = study.learner and study.learner.describe(study)
     return {"options": options, "weights": backbone and backbone.identity, "learner": learner, "data": data.hexdigest()}
 
 
@@ -121,7 +130,7 @@ def read_for_model(model: Model, data: Data, options: Mapping[str, Any]) -> tupl
     preprocessor, trained = model.preprocessor, model.reading
     own = {name: getattr(Reading(), name) for name in OWN_TO_FILE}
     inputs = preprocessor.names
-    # That the training subjects were different people says nothing of these.
+    # Trust that the training subjects were all different people does not carry over to new subjects.
     trust = (*(name for name in trained.trust if name != SUBJECTS), *changes.pop("trust", ()))
     reading = dataclasses.replace(trained, **{**own, "inputs": inputs, "trust": trust, **changes})
     columns = {name: categories is not None for name, categories in preprocessor.columns.items()}

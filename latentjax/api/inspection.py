@@ -45,7 +45,7 @@ def inspect(data: Data, out: PathLike | None = None, **options: Any) -> Inspecti
     data = as_data(data, options)
     reading = Reading(**split_options(options, Reading)[0])
     cohort = screening.usable_part(read_cohort(data, reading), reading)
-    # Otherwise the count of subjects would be false.
+    # If one person appears under two names, the count of subjects that is printed would be false.
     screening.refuse_same_people(cohort, reading)
     left_out = pd.DataFrame([(item.what, item.why) for item in cohort.left_out], columns=["what", "why"])
     inspection = Inspection(cohort, _used(cohort), left_out, tuple(screening.leak_messages(cohort, reading)))

@@ -4,7 +4,8 @@ import csv
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from latentjax.errors import InputError
@@ -40,11 +41,14 @@ def convert(field: dataclasses.Field, value: Any) -> Any:
     given = _plain(value)
     if many and isinstance(given, str):
         given = [part.strip() for part in next(csv.reader([given.replace("\n", " ")]), ())]
-    values = given if many and isinstance(given, list | tuple | range | set) else [given]
+    values = given if many and isinstance(given, Iterable) else [given]
+    kind, values = item_type(field), [_plain(one) for one in values]
     try:
-        converted = _validator(item_type(field), *limits)([_plain(one) for one in values])
+        # A label or a code for missing values may be given as the number or the truth value that it is.
+        converted = _validator(kind, *limits)(
+            [str(one) if kind is str and isinstance(one, Real) else one for one in values]
+        )
     except ValueError:
-        kind = item_type(field)
         expected = " or ".join(get_args(kind)) if get_origin(kind) is Literal else _WORDS[kind]
         expected += " from {:,} to {:,}".format(*limits) if limits[0] is not None else ""
         raise InputError(f"--{field.name} must be {expected}{', or several' * many}, but is {value!r:.100}.") from None
@@ -75,7 +79,7 @@ def _plain(value: Any) -> Any:
 
 @functools.cache
 def _validator(kind: Any, low: float | None, high: float | None) -> Any:
-    from pydantic import ConfigDict, Field, TypeAdapter
+    from pydantic import Field, TypeAdapter
 
     values: Any = tuple[Annotated[kind, Field(ge=low, le=high)], ...]  # type: ignore[misc]
-    return TypeAdapter(values, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)).validate_python
+    return TypeAdapter(values).validate_python

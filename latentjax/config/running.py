@@ -11,7 +11,7 @@ class Running(Options):
     """Options for checkpoints and for several hosts."""
 
     resume: bool = option(False, "Go on from the checkpoints in OUT.checkpoints, if there are any.")
-    checkpoint_seconds: float = option(60.0, "Seconds of training between checkpoints.", 0, 10**9)
+    checkpoint_seconds: float = option(60.0, "Seconds of training between checkpoints.", 0, float("inf"))
     keep_checkpoints: bool = option(False, "Keep every checkpoint, even after the run has ended well.")
     hosts: int = option(1, "Number of processes that share the run. Each is started with the same flags.", 1, 10_000)
     host: int | None = option(None, "With --hosts: the number of this process, from 0. Host 0 writes.")

@@ -56,7 +56,7 @@ def _writing(image: np.ndarray) -> np.ndarray:
     found = np.zeros(image.shape[:2], bool)
     for axis, window in ((1, (7, 29)), (0, (29, 7))):
         swings = abs(np.diff(values, axis=axis, append=np.take(values, [-1], axis))) / image.max()
-        # Tissue changes gradually, and ink at once.
+        # Brightness changes gradually across tissue, and sharply at the edge of a letter.
         dense = ndimage.uniform_filter(swings * (swings > SHARP), window, mode="constant") > DENSE
         dense[MARGIN:-MARGIN, MARGIN:-MARGIN] = False
         found |= ndimage.maximum_filter(dense, np.add(window, 6))

@@ -7,7 +7,7 @@ import numpy as np
 
 from latentjax.data.cohort import IMAGE_SIZE
 
-# Far too few numbers to draw the slice from.
+# A signature is stored with the model, so it has far too few numbers to rebuild the slice from.
 SIGNATURE_SIZE = 64
 SLICE_PRINT = np.dtype([("digest", "<u8"), ("signature", "i1", SIGNATURE_SIZE)])
 # Half-cycles across the image. Lower ones hold the outline that all heads share, and JPEG disturbs higher ones.
@@ -33,7 +33,7 @@ def _bases() -> tuple[np.ndarray, np.ndarray]:
     # The taper plays down frames, colour bars and text in the margins.
     cosines = np.cos(np.pi * waves[:, None] * places) * np.sin(np.pi * places)
     radius = np.hypot(waves[:, None], waves).ravel()
-    # NumPy does not promise the same random numbers in every version, and a hash does.
+    # Drawn from a hash, since NumPy's random numbers may change between versions and signatures must not.
     noise = np.frombuffer(hashlib.shake_128(b"latentjax").digest(radius.size * SIGNATURE_SIZE), np.uint8)
     planes = (noise.reshape(radius.size, -1) - 127.5) * (radius * (radius >= LOWEST) * (radius < HIGHEST))[:, None]
     return cosines.astype(np.float32), planes.astype(np.float32)

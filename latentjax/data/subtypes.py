@@ -120,7 +120,7 @@ def _judge(
     # The margin keeps a score that is exactly at the cutoff from being lost to rounding.
     impaired = (z <= -rule.cutoff + 1e-9).T.groupby(domains).any().T
     possible = impaired | z.isna().T.groupby(domains).any().T
-    # More impaired domains only move a label one way, so if both extremes agree, everything between does.
+    # If a label is the same with all unknown domains impaired and with none, the unknown ones cannot change it.
     subtype = _subtype(impaired, rule)
     unsettled = subtype != _subtype(possible, rule)
 

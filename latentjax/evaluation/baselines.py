@@ -143,7 +143,7 @@ def _acquisition(cases: Sequence[Case]) -> np.ndarray:
                 detail |= {(modality, "mark", mark): 1 for mark in marks}
         details.append(detail)
     counts = pd.Series([key for detail in details for key in detail], dtype=object).value_counts(sort=False)
-    # What only one case has can never be both learnt and tested.
+    # A detail that only one case has cannot occur in both training and test, so it gets no column.
     shared = [key for key, count in counts.items() if count > 1]
     return np.array([[detail.get(key, 0) for key in shared] for detail in details], float)
 

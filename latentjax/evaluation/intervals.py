@@ -76,7 +76,7 @@ def interval(estimate: Estimate, inflation: float = 1.0) -> Figure:
 def difference(first: Estimate, second: Estimate, inflation: float = 1.0) -> Figure:
     """`first - second` on the same subjects, with the variances recovered from each one's interval."""
     (down, up), (other_down, other_up) = (_margins(interval(one, inflation)) for one in (first, second))
-    # The subject imagined at each end may be one on whom the two differ, which weakens their correlation.
+    # An exact interval allows for one more subject. The methods may disagree on them, so the correlation shrinks.
     variances = [one.variance + 0.5 / (one.size + 1) ** 2 for one in (first, second)]
     correlation = (first.influence * second.influence).sum(axis=1).mean() / np.sqrt(np.prod(variances))
     value = first.value - second.value

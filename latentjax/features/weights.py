@@ -14,7 +14,7 @@ from latentjax.errors import InputError
 from latentjax.models.resnet import BLOCKS
 
 WEIGHTS_FILE = "model.safetensors"
-# A repository can change, and a result must not.
+# Revisions are pinned, so that a change to a repository cannot change a result.
 REVISIONS = {
     DEFAULT_WEIGHTS: "34c2154c194f829b11125337b98c8f5f9965ff19",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",

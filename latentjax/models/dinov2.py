@@ -1,4 +1,4 @@
-"""DINOv2-small (Oquab et al. 2023), a vision transformer, as a feature extractor."""
+"""DINOv2-small (Oquab et al. 2024), a vision transformer, as a feature extractor."""
 
 from typing import Any
 

@@ -56,7 +56,7 @@ class ScanHead(nn.Module):
             if seeds is not None and self.dropout:
                 values = dropout(values, seeds[modality][..., None], self.dropout)
             x += shares[position][..., None, None] * Dense(self.dense[0], name=f"input_{position}")(values)
-        # A weak modality comes to full strength when it is alone, so that its weights need not grow to get there.
+        # Normalised by the modalities that are present, so that a weak one alone still drives the layer fully.
         x = nn.relu(x * jax.lax.rsqrt(sum(share**2 for share in shares) + 1e-12)[..., None, None])
         for depth, width in enumerate(self.dense[1:], start=1):
             x = nn.relu(Dense(width, name=f"dense_{depth}")(x))

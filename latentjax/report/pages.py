@@ -58,7 +58,7 @@ def card_values(model: Model, positive: str | None) -> dict[str, Any]:
         "model": model,
         "colours": class_colours(model.classes, positive),
         "shown_scores": _telling_scores(cards, SCORES_ON_CARD),
-        # A model of format 1 holds its exemplars' margins.
+        # Format 1 stored exemplars unmasked, with any text beside the head, so they are masked here.
         "exemplars": [
             {name: scan_pictures(model, name, head_alone(each[at])) for name, each in images.items()}
             for at in range(len(cards))

@@ -10,7 +10,7 @@ from jax.experimental import multihost_utils
 
 from latentjax.config.running import Running
 
-# Hosts that end well have just met. One that fails waits this long, and then JAX stops the others.
+# After a good run the hosts exit together. A host that fails waits this long for the others, then JAX stops them.
 SHUTDOWN_SECONDS = 15
 
 
@@ -44,7 +44,7 @@ def from_host(host: int, tree: Any) -> Any:
         return tree
     sending = jax.process_index() == host
     packed = serialization.msgpack_serialize(tree) if sending else b""
-    # Only 32-bit numbers reach a device whole.
+    # JAX cuts 64-bit numbers down to 32 bits, so everything is sent as 32-bit words.
     length = multihost_utils.broadcast_one_to_all(np.array([len(packed)], np.int64).view(np.uint32), sending)
     size = int(length.view(np.int64)[0])
     words = np.frombuffer(packed.ljust(size + -size % 4096, b"\0"), np.uint32)

@@ -9,7 +9,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -20,7 +19,7 @@ from latentjax.features.scaling import item_weights
 from latentjax.models.flat import Flat
 from latentjax.models.network import OWN_COLLECTIONS, Network, all_variables
 from latentjax.training.learner import Learner, TrainingSet
-from latentjax.training.loop import Batch, train
+from latentjax.training.loop import Batch, TrainState, train, train_step
 from latentjax.training.study import Study
 
 # Batches for a running average, such as batch norm's. At Flax's momentum of 0.99, under 1e-4 of its start remains.
@@ -51,16 +50,9 @@ class FlaxLearner(Learner):
 
     def fit(self, study: Study, training_set: TrainingSet) -> Network:
         examples, labels, cases = study.examples, study.labels, study.labels.labelled(training_set.cases)
-        module, rng = Flat(self.module, tuple(examples.features)), np.random.default_rng((*training_set.seed, 1, 1))
-        constants = {"scaling": {name: _scaling(study, cases, name) for name in examples.features}}
-        (logits, _), variables = _initialise(module, rng.integers(2**31), constants, examples.inputs(np.zeros(2, int)))
-        if logits.shape[1] != len(labels.classes):
-            raise InputError(
-                f"The module gives {logits.shape[1]} logits, and the data has {len(labels.classes)} classes."
-            )
-        params, variables = variables.pop("params", None), jax.device_get(variables)
-        if params is None:
-            raise InputError("The module has no parameters to train.")
+        rng = np.random.default_rng((*training_set.seed, 1, 1))
+        module, constants, variables = self._start(study, cases, int(rng.integers(2**31)))
+        params = variables.pop("params")
 
         def draw(rng: np.random.Generator, steps: int) -> Batch:
             index, case, weight = draw_balanced(rng, examples, labels, cases, (steps, int(self.batch)))
@@ -77,19 +69,28 @@ class FlaxLearner(Learner):
             )
         return Network(module, params, constants)
 
-    def describe(self) -> str:
+    def describe(self, study: Study) -> str:
         """An optimiser is only a pair of functions, so it is known by the program of one step."""
 
-        def step(x: Any) -> Any:
-            update = optax.with_extra_args_support(self.optimizer).update
-            return update(x, self.optimizer.init(x), x, value=jnp.sum(x), grad=x, value_fn=jnp.sum)
+        def step() -> Any:
+            params = self._start(study, study.labels.labelled(study.cases), 0)[2]["params"]
+            state = TrainState(params, self.optimizer.init(params))
+            return train_step(lambda params, _: optax.tree.sum(params), self.optimizer, state, None)
 
-        try:
-            program = str(jax.make_jaxpr(step)(np.ones((2, 2), np.float32)))
-        except (TypeError, ValueError, AttributeError):  # It has a mask or labels, and so needs the real parameters.
-            program = ""
+        program = jax.make_jaxpr(step)()
         text = re.sub(r"0x[0-9a-f]+", "", f"{self.module!r} {self.steps} {self.batch} {program}")
         return f"FlaxLearner {hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+    def _start(self, study: Study, cases: np.ndarray, seed: int) -> tuple[Flat, dict[str, Any], dict[str, Any]]:
+        """The wrapped module, its scaling, and its first variables."""
+        module, classes = Flat(self.module, tuple(study.examples.features)), len(study.labels.classes)
+        constants = {"scaling": {name: _scaling(study, cases, name) for name in module.names}}
+        (logits, _), variables = _initialise(module, seed, constants, study.examples.inputs(np.zeros(2, int)))
+        if logits.shape[1] != classes:
+            raise InputError(f"The module gives {logits.shape[1]} logits, and the data has {classes} classes.")
+        if "params" not in variables:
+            raise InputError("The module has no parameters to train.")
+        return module, constants, variables
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class Learner:
         for nested in sets:
             yield [Trained(one, next(networks), study.preprocessor, study.examples) for one in nested]
 
-    def describe(self) -> str:
+    def describe(self, study: "Study") -> str:
         """Whatever decides the result beside the study's settings, so that no other learner resumes its run."""
         return type(self).__name__
 

@@ -12,7 +12,7 @@ from latentjax.data.positive_class import name_positive
 from latentjax.data.splits import Labels
 from latentjax.data.tables.labels import fold_label
 from latentjax.errors import InputError
-from latentjax.features.backbones import OWN, Backbone, backbone_class, pretrained
+from latentjax.features.backbones import Backbone, pretrained
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.inputs.scores import Scores, columns_of
@@ -59,8 +59,6 @@ def prepare(cohort: Cohort, reading: Reading, settings: Settings, backbone: Back
         backbone = None
     elif backbone is None:
         backbone = pretrained(settings)
-    if settings.backbone != OWN:
-        settings = replace(settings, backbone=backbone_class(settings.backbone).names[0])
     # Settings are stored, and a folder's path would say where, and often by whom, the model was trained.
     if backbone is None or (settings.weights and Path(settings.weights).is_dir()):
         settings = replace(settings, weights=None)

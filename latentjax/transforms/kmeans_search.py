@@ -29,7 +29,7 @@ _WORTHWHILE = 1e-3
 def search(key: Array, points: Points, k: int, restarts: int) -> Array:
     """The best (k, d) centroids found. Padding the points with rows of weight zero does not change them."""
     n, d = points.x.shape
-    # Local optima differ more in few dimensions, where rows are cheap: rank them there with more care.
+    # In few dimensions local optima differ more and rows cost less, so restarts are compared on more rows.
     size = max(min(max(2**20 // d, 4096), 32768), 128 * k)
     tolerance = min(1e-5 * d, 1e-3)
 

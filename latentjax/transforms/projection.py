@@ -13,7 +13,7 @@ from latentjax.transforms.multipliers import least_damping, solve_multipliers
 
 Constraints = Callable[[optax.Params], jax.Array]
 
-# A correction this damped is a vanishing step down the violation's gradient: if that fails, all would.
+# At this damping a correction is a tiny step down the violation's gradient. If even that fails, the search stops.
 _MOST_DAMPING = 1e4
 # Rows of the Jacobian, times their length, that the general Gram function holds at once.
 _JACOBIAN_BLOCK = 2**24

@@ -45,7 +45,7 @@ class OutputScores(NamedTuple):
 
     def __call__(self, output: Output) -> jax.Array:
         squares = jnp.sum(((output.latent[:, None] - self.centroids) / self.gap) ** 2, axis=-1)
-        # A prototype of one example is that example, where a bare root has no gradient.
+        # A latent can lie exactly on a centroid, where the square root has no gradient without a small constant.
         return jnp.hstack([self.logits(output), -GAP_IN_LOG_ODDS * jnp.sqrt(squares + 1e-12)])
 
     def position(self, output: Output) -> jax.Array:

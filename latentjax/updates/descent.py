@@ -38,7 +38,7 @@ REPAIRS = 10
 TOLERANCE = 0.25
 # The most examples in one chunk of a case. An equality pads its one example to a chunk, so with those it is less.
 MOST_SLOTS, MOST_SLOTS_WITH_EQUALITIES = 32, 4
-# Active examples times weights: 1,024 examples of the paper's 3.3 million weights, which fit in 2 GB. Similar
+# The most active examples times weights, which keeps an update of the paper's heads under 2 GB. Similar
 # subjects give nearly the same inequality, so only the tightest are kept.
 MOST_WORK = 3.4e9
 # Each step factorises a matrix with a row for every equality.

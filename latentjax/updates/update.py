@@ -69,7 +69,7 @@ def update_model(model: Model, new: EncodedCases, old: EncodedCases | None, sett
         )
     child = retrain(model, required, settings)
     found, subjects = verify(model, child, new, old, counts.unchecked)
-    # A label learnt by a hair is a tie between conflicting subjects, which other hardware may break.
+    # A label that leads by almost nothing could flip with the rounding of other hardware, so it does not count.
     least = np.where(required.role[required.case] == NEW, settings.margin / 10, 0)
     unmet = ~(required.leads(child) >= least)
     misdiagnosed = unmet[required.winner < len(model.classes)].any()

@@ -54,6 +54,7 @@ def test_options_take_numpy_values_and_the_command_lines_lists():
     expected = Settings(seed=3, dense=(8, 4), noise=(0.5,), layers=("8-4", "6"))
     assert Settings(seed=np.int32(3), dense="8, 4", noise=np.float32(0.5), layers=["8-4", 6]) == expected
     assert Settings(dense=np.array([8, 4])).dense == (8, 4)
+    assert Settings(positive=np.True_).positive == "True"
     assert Reading(ignore='a,"b, c"', label=3) == Reading(ignore=["a", "b, c"], label="3")
 
 
@@ -94,7 +95,7 @@ def test_anything_else_is_an_input_error(call, message):
 
 def test_an_estimator_leaves_the_configuration_of_jax_alone():
     code = (
-        "import jax, numpy as np, latentjax; model = latentjax.StackedAutoencoderFeatures(pretrain_steps=1, layers='2');"
+        "import jax, numpy as np, latentjax; model = latentjax.StackedAutoencoderFeatures(pretrain_steps=1);"
         "before = dict(jax.config.values); model.fit(np.eye(4)); assert jax.config.values == before"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
