@@ -13,10 +13,12 @@ import numpy as np
 import optax
 
 from experiments.benchmarks.timing import Row, race
+from latentjax.checks.fingerprints import take_fingerprints
 from latentjax.config.reading import Reading
 from latentjax.config.training import make_settings
 from latentjax.config.update import UpdateSettings
-from latentjax.data.cohort import Case, Cohort
+from latentjax.data.cohort import IMAGE_SIZE, Case, Cohort
+from latentjax.data.slice_prints import print_slices
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Prototypes, cluster, describe
 from latentjax.features.backbones import pretrained
@@ -136,8 +138,8 @@ def _paper_sized(head: str) -> tuple[Model, EncodedCases, EncodedCases]:
         calibration=Calibration(1.0, (0.0, 0.0)),
         ranges={"dat": scans, "mri": scans},
         referral=None,
-        fingerprints=(),
-        history=(),
+        fingerprints=(take_fingerprints(*old),),
+        history=({"step": "train", "subjects": {"all": len(OLD_EXAMPLES)}, "unlabelled_subjects": 0},),
     )
     return model, new, old
 
@@ -152,5 +154,8 @@ def _group(rng: np.random.Generator, sizes: tuple[int, ...], signal: np.ndarray,
         )
         index[name] = np.arange(len(case) * width).reshape(-1, width)
     cohort = Cohort(tuple(Case(str(at), str(at % 2)) for at in range(len(sizes))), synthetic=True)
-    examples = Examples(features, index, case, slice_prints=[np.empty(0, np.uint64)] * len(sizes))
+    # A slice of noise for each subject, by which the model knows its own.
+    slices = rng.integers(256, size=(len(sizes), 1, IMAGE_SIZE, IMAGE_SIZE, 1), dtype=np.uint8)
+    prints = [print_slices(own, [rng.bytes(32)]) for own in slices]
+    examples = Examples(features, index, case, slice_prints=prints)
     return EncodedCases(cohort, examples, np.arange(len(sizes)))

@@ -41,7 +41,7 @@ def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -
     if isinstance(backbone, Backbone) and isinstance(backbone.identity, str) and not isinstance(backbone, type):
         options["backbone"] = OWN
     elif isinstance(backbone, str):
-        backbone, options["backbone"] = None, backbone_class(backbone).names[0]
+        options["backbone"], backbone = backbone_class(backbone).names[0], None
     else:
         raise InputError("backbone must be a name, or a callable object with a width and a text for its identity.")
     reading_options, training_options = split_options(options, Reading, Settings)

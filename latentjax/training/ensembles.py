@@ -23,6 +23,8 @@ from latentjax.training.study import Study
 
 # Weights trained in one call on one device. A CPU is fastest while they and Adam's moments fit its cache.
 WEIGHTS_PER_CALL = {"cpu": 2**16, "accelerator": 2**25}
+# A step takes microseconds, so short calls would spend a tenth of the time in Python.
+STEPS_PER_CALL = 500
 
 
 class Recipe(NamedTuple):
@@ -64,7 +66,7 @@ def train_ensembles(study: Study, sets: Sequence[TrainingSet]) -> list[Network]:
         data = machine.share_out(data)
 
         def phase(depth: int | None, steps: int) -> Phase:
-            stride, rate = stride_of(steps), settings.sae_learning_rate
+            stride, rate = stride_of(steps, STEPS_PER_CALL), settings.sae_learning_rate
             recipes = {at: Recipe(widths, module.classes, rate, steps, depth) for at, (widths, _) in enumerate(groups)}
             # Calls start with different groups, so that these are compiled side by side.
             order = [at for at in np.roll(list(recipes), number).tolist() if (depth or 0) < len(groups[at][0])]

@@ -12,7 +12,6 @@ from latentjax.errors import InputError
 from latentjax.runtime import machine
 from latentjax.training.checkpoints import Checkpoint, Track
 
-STEPS_PER_CALL = 25
 # (params, data, batch) -> the weighted sum of the rows' losses. Hashable, so that compiled code is reused.
 Objective = Callable[[Any, Any, Any], jax.Array]
 
@@ -153,9 +152,9 @@ def train(
     return drive([phase], params, track, flag)
 
 
-def stride_of(steps: int) -> int:
+def stride_of(steps: int, most: int = 25) -> int:
     """Steps for each call: a divisor of `steps`, so that only one shape is compiled."""
-    return max(count for count in range(1, STEPS_PER_CALL + 1) if steps % count == 0)
+    return max(count for count in range(1, most + 1) if steps % count == 0)
 
 
 def adamw(steps: int, learning_rate: float, weight_decay: Any = 0.0) -> optax.GradientTransformation:

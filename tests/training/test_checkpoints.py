@@ -191,18 +191,18 @@ def test_cross_validation_goes_on_where_it_stopped(make_scores, score_options, t
     pd.testing.assert_frame_equal(resumed.predictions, expected.predictions)
 
 
-@pytest.mark.parametrize("stop_at", [2, 3, 5], ids=["between_autoencoders", "after_pretraining", "with_labels"])
+@pytest.mark.parametrize("stop_at", [2, 3, 4], ids=["between_autoencoders", "after_pretraining", "with_labels"])
 def test_autoencoders_go_on_from_any_step(make_scores, score_options, tmp_path, monkeypatch, stop_at):
-    options = score_options | {"inner_folds": 0, "checkpoint_seconds": 0}
+    options = score_options | {"inner_folds": 0, "checkpoint_seconds": 0, "sae_steps": 1000}
     whole = latentjax.train(make_scores(), tmp_path / "whole", **options)
     saves = spy(monkeypatch, checkpoints.KeptRun, "keep", stop_at)
     with pytest.raises(KeyboardInterrupt):
         latentjax.train(make_scores(), tmp_path / "model", **options)
     assert identity(latentjax.train(make_scores(), tmp_path / "model", resume=True, **options)) == identity(whole)
-    assert [step for _, _, step, _ in saves] == sorted([*range(25, 151, 25), 25 * stop_at])
+    assert [step for _, _, step, _ in saves] == sorted([*(steps := [25, 50, 550, 1050]), steps[stop_at - 1]])
     log, expected = (pd.read_csv(tmp_path / name / "training_log.csv") for name in ("model", "whole"))
     pd.testing.assert_frame_equal(log, expected)
-    assert log.step.tolist() == list(range(1, 151)) and log.loss.iloc[-1] < log.loss[50]
+    assert log.step.tolist() == list(range(1, 1051)) and log.loss.iloc[-1] < log.loss[50]
 
 
 def test_extraction_goes_on_where_it_stopped(scan_model, new_phantom, tmp_path, monkeypatch):
