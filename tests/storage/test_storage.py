@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,16 @@ from latentjax.runtime.outputs import staged, write_csv
 from latentjax.storage import folders
 from latentjax.storage.folders import identity
 
-FORMATS = ["1/fused", "1/student"]
+FORMATS = ["1/fused", "1/student", "2/fused", "2/student", "2/own"]
+
+
+class Own(nn.Module):
+    """The network of `formats/2/own`."""
+
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = nn.tanh(nn.BatchNorm(use_running_average=not train)(nn.Dense(6)(x)))
+        return nn.Dense(2)(x), x
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +39,7 @@ def test_a_model_comes_back_whole(stored, score_model):
 def test_models_of_every_released_format_predict_as_they_did(model):
     """These were trained on synthetic data by the release that brought the format. Never write them again."""
     folder = Path(__file__).parents[1] / "formats" / model
-    table = latentjax.predict(folder, folder.parent / "data.csv")
+    table = latentjax.predict(latentjax.load_model(folder, module=Own()), folder.parent / "data.csv")
     expected = pd.read_csv(folder.with_suffix(".csv"), keep_default_na=False)
     pd.testing.assert_frame_equal(table[expected.columns], expected, check_dtype=False, atol=1e-3)
 
@@ -97,9 +107,9 @@ def test_a_model_that_cannot_be_read_back_is_not_called_written(score_model, tmp
 def test_a_stored_model_keeps_its_identity_when_stored_again_and_in_its_children(model, tmp_path):
     folder = Path(__file__).parents[1] / "formats" / model
     stored = json.loads((folder / "model.json").read_text())["identity"]
-    latentjax.save_model(latentjax.load_model(folder), tmp_path / "again")
-    again = latentjax.load_model(tmp_path / "again")
-    pd.testing.assert_frame_equal(*(latentjax.predict(each, folder.parent / "data.csv") for each in (again, folder)))
+    latentjax.save_model(first := latentjax.load_model(folder, module=Own()), tmp_path / "again")
+    again = latentjax.load_model(tmp_path / "again", module=Own())
+    pd.testing.assert_frame_equal(*(latentjax.predict(each, folder.parent / "data.csv") for each in (again, first)))
     (tmp_path / "notes.json").write_text(json.dumps({"prototypes": again.prototypes.identity, "annotations": {}}))
     child = latentjax.annotate(again, tmp_path / "notes.json")
     assert child.parent == identity(again) == stored != identity(child)
