@@ -24,7 +24,7 @@ def find_leaks(cohort: Cohort, trusted: Collection[str]) -> Iterator[tuple[str, 
     """Each score, other than the `trusted` ones, that gives the label away, and how."""
     # A person's other rows with the same label are no further evidence.
     cases = {(case.subject, case.label): case for case in cohort.cases if case.label is not None and case.rows}
-    if len(cohort.classes) < 2 or not cases:
+    if len(cohort.classes) < 2 or not cases or cohort.scores.empty:
         return
     labels = np.array([case.label for case in cases.values()], dtype=object)
     fullest = cohort.scores.notna().to_numpy().sum(axis=1)

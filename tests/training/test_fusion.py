@@ -101,6 +101,11 @@ def strangers(cohorts):
     return path
 
 
+def test_a_student_of_scans_alone_learns_from_a_table_that_has_the_scores_too(fused, cohorts):
+    student = latentjax.adapt(fused, cohorts[1], inputs="dat", inner_folds=0)
+    assert student.preprocessor.names == ("dat",) and student.history[-1]["teacher_had_all_inputs"]
+
+
 @pytest.mark.parametrize("inputs", [["dat"], SCORES, ["dat", "recall"]])
 def test_a_student_keeps_the_scans_the_scores_or_some_of_each(fused, cohorts, strangers, inputs):
     path = cohorts[1].with_name("clinic.csv")
