@@ -84,7 +84,7 @@ def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title:
             cache.put(key, values)
         return len(batch)
 
-    with machine.progress(f"BinEncoding {title}", total, "image") as bar:
+    with machine.progress(f"Encoding {title}", total, "image") as bar:
         images = uncached()
         batches = iter(lambda: list(islice(images, batch_size())), [])
         # With two threads, one batch is copied while the other is computed.
