@@ -7,5 +7,5 @@ class InputError(ValueError):
     """Something the user can put right. The message names the file, the place and the remedy."""
 
 
-def name_some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+def name_some(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")

@@ -66,13 +66,9 @@ def student_study(
         preprocessor = dataclasses.replace(preprocessor, backbone=pretrained(backbone.options))
     head = {} if preprocessor.modalities else {"head": "sae", "recurrent": (), "fine_tune": 0}
     settings = dataclasses.replace(teacher.settings, **{**options, **head})
-    cases = tuple(
-        dataclasses.replace(case, scans={name: some for name, some in case.scans.items() if name in inputs})
-        for case in cohort.cases
-    )
-    cohort = dataclasses.replace(cohort, cases=cases, scores=cohort.scores[list(preprocessor.columns)])
+    cohort = cohort.with_inputs(preprocessor.names)
     labels = label_cases(cohort, teacher.classes)
-    check_training_set(cohort, labels, np.arange(len(cases)), settings)
+    check_training_set(cohort, labels, np.arange(len(cohort.cases)), settings)
     reading = dataclasses.replace(teacher.reading, inputs=tuple(inputs), ignore=())
     positive = choose_positive(teacher.classes, settings.positive, reading.label)
     return Study(cohort, reading, settings, preprocessor, preprocessor(cohort), labels, positive, learner)

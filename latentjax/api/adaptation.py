@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
 
 from latentjax.adaptation.teaching import adapt_model, student_study
@@ -18,8 +17,9 @@ from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings
 from latentjax.config.options import split_options
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
+from latentjax.data.arrays import Arrays
 from latentjax.data.cohort import Cohort
-from latentjax.data.sources import Data, as_data, warn_of_left_out
+from latentjax.data.sources import Data, Source, as_data, warn_of_left_out
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.spelling import fold_name
 from latentjax.diagnosis.model import Model
@@ -63,7 +63,7 @@ def adapt(
     return student
 
 
-def check_unseen_by_teachers(model: Model, data: Data, options: Mapping[str, Any]) -> None:
+def check_unseen_by_teachers(model: Model, data: Source, options: Mapping[str, Any]) -> None:
     """Refuses a teacher's subjects by any of its columns that `data` has, which tell more than a student's."""
     for record in model.history:
         preprocessor = Preprocessor(columns=cast(Any, record).get("teacher_columns", {}))
@@ -73,9 +73,9 @@ def check_unseen_by_teachers(model: Model, data: Data, options: Mapping[str, Any
             check_unseen(model.fingerprints, cohort, preprocessor(cohort))
 
 
-def _held(preprocessor: Preprocessor, data: Data, options: Mapping[str, Any]) -> list[str]:
+def _held(preprocessor: Preprocessor, data: Source, options: Mapping[str, Any]) -> list[str]:
     """The inputs of `preprocessor` that `data` has room for."""
-    if isinstance(data, tuple | np.ndarray):
+    if isinstance(data, Arrays):
         return list(preprocessor.columns)
     if not isinstance(data, pd.DataFrame) and not Path(data).is_file():
         return list(preprocessor.modalities)
@@ -98,7 +98,7 @@ def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str])
     return tuple(name for key, name in names.items() if key in kept)
 
 
-def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
+def _read(teacher: Model, data: Source, inputs: Sequence[str], options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
     """The cases that have any of `inputs`, with whatever else of the teacher's inputs `data` holds."""
     held = _held(teacher.preprocessor, data, options)
     reader = dataclasses.replace(teacher, preprocessor=teacher.preprocessor.narrowed({*inputs, *held}))
@@ -108,8 +108,7 @@ def _read(teacher: Model, data: Data, inputs: Sequence[str], options: Mapping[st
     for name in inputs:
         if name not in cohort.modalities and not (name in measured and measured[name].any()):
             raise InputError(f"No subject of the data has {name}. Add it, or correct --inputs.")
-    scored = measured.any(axis=1).to_numpy()
-    usable = [bool(case.scans.keys() & set(inputs)) or scored[list(case.rows)].any() for case in cohort.cases]
+    usable = screening.has_input(cohort.with_inputs(inputs))
     for case in (case for case, kept in zip(cohort.cases, usable, strict=True) if not kept):
         visit = f", visit {case.visit}," if case.visit else ""
         log.warning("Subject %s%s is left out: no %s", case.subject, visit, " or ".join(inputs))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from latentjax.api.inputs import open_data, open_model, open_study
 from latentjax.api.running import open_run
 from latentjax.checks.fingerprints import check_unseen
 from latentjax.config.evaluation import Folding, Scoring
-from latentjax.config.options import split_options
+from latentjax.config.options import split_options, take_options
 from latentjax.config.reading import Reading
 from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.fitting import Fitted
@@ -97,9 +97,8 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. `options` are `learner`, and
     fields of `Folding`, `Scoring`, `Reading`, `Settings` and `Running`.
     """
-    own = {one.name: options.pop(one.name) for one in (*fields(Folding), *fields(Scoring)) if one.name in options}
-    folding_options, scoring_options = split_options(own, Folding, Scoring)
-    folding, scoring = Folding(**folding_options), Scoring(**scoring_options)
+    folding_options = take_options(options, Folding)
+    folding, scoring = Folding(**folding_options), Scoring(**take_options(options, Scoring))
     if folding.by_site and "folds" in folding_options:
         raise InputError("With --by_site each site is a fold. Leave --folds out.")
     with open_run("cross_validate", out, options, folding) as run:

@@ -17,7 +17,7 @@ from latentjax.config.training import (
     make_settings,
 )
 from latentjax.data.cohort import Cohort
-from latentjax.data.sources import Data, as_data, read_cohort, warn_of_left_out
+from latentjax.data.sources import Data, Source, as_data, read_cohort, warn_of_left_out
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
 from latentjax.features.backbones import OWN, Backbone, backbone_class
@@ -96,7 +96,7 @@ def open_model(model: Model | PathLike, weights: str | None = None) -> Model:
 
 
 def open_data(
-    model: Model, data: Data, options: Mapping[str, Any], use: Literal["predict", "test", "learn"]
+    model: Model, data: Source, options: Mapping[str, Any], use: Literal["predict", "test", "learn"]
 ) -> tuple[Cohort, Examples]:
     """New data for `model`, screened for that `use` and encoded. `options` are fields of `Reading`."""
     cohort, reading = read_for_model(model, data, options)
@@ -122,7 +122,7 @@ def refuse_other_units(model: Model, cohort: Cohort, options: Mapping[str, Any],
         screening.refuse_other_units(cohort, reading, profile, model.preprocessor.columns, learning)
 
 
-def read_for_model(model: Model, data: Data, options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
+def read_for_model(model: Model, data: Source, options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
     """Reads new data as the model's own was read. `options` are fields of `Reading`, for what differs."""
     (changes,) = split_options(options, Reading)
     if fixed := [name for name in changes if name in FIXED_BY_MODEL]:

@@ -11,6 +11,7 @@ from latentjax.config.options import split_options
 from latentjax.config.reading import Reading
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, as_data, read_cohort
+from latentjax.errors import name_some
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 
 SHOWN = 12
@@ -88,12 +89,14 @@ def _inputs(cohort: Cohort) -> list[str]:
         series = [one for case in cohort.cases for one in case.scans.get(modality, ())]
         lines.append(f"{modality}: {sum(one.slices for one in series)} slices in {len(series)} series")
         if lacking := [case.subject for case in cohort.cases if modality not in case.scans]:
-            lines.append(f"  {len(lacking)} have none: {_some(lacking)}")
+            lines.append(f"  {len(lacking)} have none: {name_some(lacking, SHOWN)}")
     if columns := list(cohort.scores.columns):
         missing = cohort.scores.isna().sum().sum()
-        lines.append(f"{len(columns)} scores in {len(cohort.scores)} rows, {missing} values missing: {_some(columns)}")
+        lines.append(
+            f"{len(columns)} scores in {len(cohort.scores)} rows, {missing} values missing: {name_some(columns, SHOWN)}"
+        )
         if text := [name for name in columns if cohort.scores[name].dtype.kind != "f"]:
-            lines.append(f"  read as categories: {_some(text)}")
+            lines.append(f"  read as categories: {name_some(text, SHOWN)}")
     return lines
 
 
@@ -103,7 +106,3 @@ def _omissions(left_out: pd.DataFrame) -> list[str]:
         lines += [f"  {why} ({len(some)})", *(f"    {what}" for what in some[:SHOWN])]
         lines += [f"    and {len(some) - SHOWN} more; --out lists them all"] * (len(some) > SHOWN)
     return lines
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:SHOWN]) + (", ..." if len(names) > SHOWN else "")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from latentjax.config.evaluation import Folding
+from latentjax.config.options import take_options
 from latentjax.config.running import Running
 from latentjax.errors import InputError
 from latentjax.runtime import hosts, machine
@@ -18,7 +19,7 @@ from latentjax.training.checkpoints import KeptRun
 @contextmanager
 def open_run(command: str, out: PathLike | None, options: dict[str, Any], folding: Folding) -> Iterator[KeptRun]:
     """Takes the fields of `Running` out of `options`. The run's `out` is None on a host that does not write."""
-    running = Running(**{one.name: options.pop(one.name) for one in dataclasses.fields(Running) if one.name in options})
+    running = Running(**take_options(options, Running))
     if out is None and (running.resume or running.keep_checkpoints):
         raise InputError("Checkpoints lie beside `out`, so `resume` and `keep_checkpoints` need it.")
     machine.keep_compiled_code()

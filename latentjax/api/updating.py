@@ -11,7 +11,7 @@ from latentjax.api.training import write_model_folder
 from latentjax.config.options import split_options
 from latentjax.config.reading import Reading
 from latentjax.config.update import UpdateSettings, make_update_settings
-from latentjax.data.sources import Data, as_data
+from latentjax.data.sources import Data, Source, as_data
 from latentjax.diagnosis.model import Model
 from latentjax.inputs.kind import EncodedCases
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
@@ -56,6 +56,6 @@ def update(
     return result
 
 
-def _read(model: Model, data: Data, options: Mapping[str, Any]) -> EncodedCases:
+def _read(model: Model, data: Source, options: Mapping[str, Any]) -> EncodedCases:
     cohort, examples = open_data(model, data, options, "learn")
     return EncodedCases(cohort, examples, np.arange(len(cohort.cases)))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaincc, ndtr, ndtri, pdtrc
 
+from latentjax.checks.fingerprints import owned_slices
 from latentjax.checks.scan_signatures import find_copies
 from latentjax.data.cohort import Cohort
 from latentjax.features.examples import Examples
@@ -55,10 +56,9 @@ def find_duplicate_rows(cohort: Cohort) -> list[tuple[str, str]]:
 
 def find_duplicate_scans(cohort: Cohort, examples: Examples) -> list[tuple[str, str]]:
     """Pairs of subjects who share a slice, even after resizing or lossy compression."""
-    counts = [len(some) for some in examples.slice_prints]
-    if not sum(counts):
+    if not any(map(len, examples.slice_prints)):
         return []
-    owners, prints = np.repeat(cohort.subjects, counts), np.concatenate(examples.slice_prints)
+    prints, owners = owned_slices(cohort, examples, np.arange(len(cohort.cases)))
     people = pd.factorize(owners)[0]
     copies, originals = find_copies(prints["signature"], people, prints["signature"], people, same_people=True)
     _, first, digests = np.unique(prints["digest"], return_index=True, return_inverse=True)

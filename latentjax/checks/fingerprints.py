@@ -49,7 +49,7 @@ def take_fingerprints(cohort: Cohort, examples: Examples, cases: np.ndarray) -> 
     columns = tuple(sorted(cohort.scores.columns))
     owners, values = _rows(cohort, cases, columns)
     named = set(zip(owners, values, strict=True))
-    slices, people = _slices(cohort, examples, cases)
+    slices, people = owned_slices(cohort, examples, cases)
     return Fingerprints(
         columns,
         np.unique(slices["digest"]),
@@ -76,7 +76,7 @@ def seen_subjects(
     subjects, seen = cohort.subjects, set()
     if same_cohort and not (cohort.identified and any(len(one.names) for one in prints)):
         raise InputError("--same_cohort matches identifiers, so both data sets need them (--subject).")
-    slices, owners = _slices(cohort, examples, np.arange(len(subjects)))
+    slices, owners = owned_slices(cohort, examples, np.arange(len(subjects)))
     for one in prints:
         seen |= set(owners[np.isin(slices["digest"], one.slices)])
         if len(slices) and len(one.signatures):
@@ -94,8 +94,8 @@ def seen_subjects(
 def possibly_seen(prints: Sequence[Fingerprints], cohort: Cohort, examples: Examples) -> list[str]:
     """The subjects who may have been trained on, where `cohort` has too few of the inputs to show it."""
     suspects: list[str] = []
+    measured = set(cohort.scores.dropna(axis=1, how="all").columns)
     for one in prints:
-        measured = set(cohort.scores.dropna(axis=1, how="all").columns)
         if (len(one.slices) and cohort.modalities) or (one.columns and set(one.columns) <= measured):
             continue
         if not (cohort.identified and len(one.names)):
@@ -114,7 +114,7 @@ def check_unseen(prints: Sequence[Fingerprints], cohort: Cohort, examples: Examp
         )
 
 
-def _slices(cohort: Cohort, examples: Examples, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def owned_slices(cohort: Cohort, examples: Examples, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The prints of the slices of `cases`, and the subject of each."""
     prints = [examples.slice_prints[at] for at in cases]
     return np.concatenate(prints), np.repeat(cohort.subjects[cases], [len(some) for some in prints])

@@ -45,14 +45,12 @@ def predict(**options: Any) -> None:
 
 def evaluate(**options: Any) -> None:
     """Score a model on new subjects."""
-    result = latentjax.evaluate(**options)
-    _print(f"{result}\nWrote {options['out']}. Open report.html there.", result.metrics["synthetic"])
+    _print_evaluation(latentjax.evaluate(**options), options["out"])
 
 
 def cross_validate(**options: Any) -> None:
     """Measure how well the method does on a cohort, out of fold."""
-    result = latentjax.cross_validate(**options)
-    _print(f"{result}\nWrote {options['out']}. Open report.html there.", result.metrics["synthetic"])
+    _print_evaluation(latentjax.cross_validate(**options), options["out"])
 
 
 def annotate(**options: Any) -> None:
@@ -83,6 +81,10 @@ def subtypes(**options: Any) -> None:
 
 def _print(text: str, synthetic: bool) -> None:
     print(f"{SYNTHETIC_NOTICE}\n{text}" if synthetic else text)
+
+
+def _print_evaluation(result: Any, folder: str) -> None:
+    _print(f"{result}\nWrote {folder}. Open report.html there.", result.metrics["synthetic"])
 
 
 def _print_prototypes(model: Any, folder: str) -> None:

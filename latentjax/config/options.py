@@ -72,6 +72,11 @@ def split_options(options: Mapping[str, Any], *groups: type) -> list[dict[str, A
     return shares
 
 
+def take_options(options: dict[str, Any], group: type) -> dict[str, Any]:
+    """Removes the fields of `group` from `options`, and returns them."""
+    return {field.name: options.pop(field.name) for field in dataclasses.fields(group) if field.name in options}
+
+
 def _plain(value: Any) -> Any:
     """Paths, and NumPy's numbers and arrays, as Python's own types."""
     return os.fspath(value) if isinstance(value, os.PathLike) else getattr(value, "tolist", lambda: value)()

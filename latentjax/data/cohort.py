@@ -108,6 +108,11 @@ class Cohort:
         """The subject of each row of `scores`."""
         return self.subjects[self.row_cases]
 
+    def with_inputs(self, names: Sequence[str]) -> "Cohort":
+        """With only those of its modalities and scores that are among `names`."""
+        cases = (replace(case, scans={n: some for n, some in case.scans.items() if n in names}) for case in self.cases)
+        return replace(self, cases=tuple(cases), scores=self.scores.filter(names))
+
     def select(self, cases: np.ndarray) -> "Cohort":
         """With only the cases at these rising positions, and their rows."""
         return self.keep(np.isin(np.arange(len(self.cases)), cases))

@@ -17,11 +17,13 @@ from latentjax.errors import InputError
 from latentjax.runtime.outputs import PathLike
 
 Data: TypeAlias = PathLike | pd.DataFrame | np.ndarray | tuple
+# What `as_data` makes of it.
+Source: TypeAlias = PathLike | pd.DataFrame | Arrays
 
 log = logging.getLogger(__name__)
 
 
-def as_data(data: Any, options: dict[str, Any]) -> Data:
+def as_data(data: Any, options: dict[str, Any]) -> Source:
     """What a function was given as `data`. An array takes its `label` and `groups` out of `options`."""
     if isinstance(data, str | os.PathLike | pd.DataFrame):
         if "groups" in options:
@@ -37,10 +39,10 @@ def as_data(data: Any, options: dict[str, Any]) -> Data:
     return given
 
 
-def read_cohort(data: Data, reading: Reading, columns: Mapping[str, bool] | None = None) -> Cohort:
+def read_cohort(data: Source, reading: Reading, columns: Mapping[str, bool] | None = None) -> Cohort:
     """A folder of scans or a table. `columns` are a stored model's scores, each True if it is text."""
-    if isinstance(data, tuple | np.ndarray):
-        return read_arrays(Arrays(*data) if isinstance(data, tuple) else Arrays(data), columns)
+    if isinstance(data, Arrays):
+        return read_arrays(data, columns)
     if not isinstance(data, pd.DataFrame) and not Path(data).exists():
         raise InputError(f"{data} does not exist. --data takes a folder of scans or a table.")
     if isinstance(data, pd.DataFrame) or Path(data).is_file():

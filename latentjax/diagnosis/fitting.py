@@ -14,6 +14,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Clusters, Prototypes, cluster, describe, distances
 from latentjax.diagnosis.referral import Referral, fit_referral
 from latentjax.features.examples import case_weights
+from latentjax.features.scaling import known_moments
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.layers import SCORES
 from latentjax.training.inference import run_network
@@ -137,9 +138,7 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
 
 def _profiles(study: Study, cases: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
     scores, weights = study.examples.features[SCORES], case_weights(study.labels.subjects[cases])
-    training = np.ma.masked_invalid(scores[cases].astype(np.float64))
-    mean = np.ma.average(training, axis=0, weights=weights)
-    spread = np.ma.sqrt(np.ma.average((training - mean) ** 2, axis=0, weights=weights))
+    mean, spread = known_moments(scores[cases], weights)
     values = np.ma.masked_invalid(scores[study.examples.case[rows]].astype(np.float64))
     return [
         dict(zip(study.preprocessor.score_names, zip(raw, z, strict=True), strict=True))

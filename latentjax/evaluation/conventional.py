@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from latentjax.data.splits import Labels, Split, stratified_folds
 from latentjax.features.examples import case_weights
+from latentjax.features.scaling import known_moments
 
 TREES = 200
 INNER_FOLDS = 3
@@ -71,9 +72,6 @@ def _standardised(features: np.ndarray, labels: Labels, train: np.ndarray) -> np
     incomplete = gaps[:, gaps[train].any(axis=0)]
     _, distinct = np.unique(incomplete[train], axis=1, return_index=True)
     x = np.hstack([features, incomplete[:, distinct]], dtype=np.float64)
-    weights = case_weights(labels.subjects[train])[:, None] * ~np.isnan(x[train])
-    weights /= np.maximum(weights.sum(axis=0), 1e-30)
-    mean = np.nansum(weights * x[train], axis=0)
-    spread = np.sqrt(np.nansum(weights * (x[train] - mean) ** 2, axis=0))
+    mean, spread = known_moments(x[train], case_weights(labels.subjects[train]))
     z = (x - mean) / np.where(spread > 1e-9 * abs(mean), spread, np.inf)
     return np.where(np.isnan(z), 0, z)

@@ -42,7 +42,6 @@ class Pretrained:
     """A built-in backbone: a Flax module, with weights that are read on first use.
 
     Attributes:
-        source: A Hugging Face name or a folder.
         digest: Identifies the weights, so that a model never runs on others. If empty, it is set from `source`.
         tuned: The weights themselves, if they were fine-tuned and so exist nowhere else.
     """
@@ -50,7 +49,6 @@ class Pretrained:
     names: ClassVar[tuple[str, ...]]
     default_source: ClassVar[str]
     options: BackboneOptions
-    source: str
     digest: str = ""
     tuned: Any = field(default=None, repr=False)
 
@@ -64,6 +62,11 @@ class Pretrained:
 
     def load(self) -> Any:
         raise NotImplementedError
+
+    @property
+    def source(self) -> str:
+        """A Hugging Face name or a folder."""
+        return self.options.weights or self.default_source
 
     @property
     def identity(self) -> str:
@@ -130,8 +133,7 @@ def backbone_class(name: str) -> type[Pretrained]:
 
 
 def pretrained(options: BackboneOptions, digest: str = "", tuned: Any = None) -> Pretrained:
-    kind = backbone_class(options.backbone)
-    return kind(options, options.weights or kind.default_source, digest, tuned)
+    return backbone_class(options.backbone)(options, digest, tuned)
 
 
 @functools.cache

@@ -49,6 +49,14 @@ def item_weights(examples: Examples, labels: Labels, cases: np.ndarray, name: st
     return np.bincount(index.clip(0).ravel(), weights.ravel(), len(examples.features[name])) / max(weights.sum(), 1e-9)
 
 
+def known_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's weighted mean and spread over the rows where it is not NaN, or zeros if there are none."""
+    shares = weights[:, None] * ~np.isnan(values)
+    shares /= np.maximum(shares.sum(axis=0), 1e-30)
+    mean = np.nansum(shares * values, axis=0)
+    return mean, np.sqrt(np.nansum(shares * (values - mean) ** 2, axis=0))
+
+
 def feature_moments(
     examples: Examples, labels: Labels, cases: np.ndarray, modality: str
 ) -> tuple[np.ndarray, np.ndarray]:

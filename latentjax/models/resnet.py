@@ -35,7 +35,8 @@ class Conv(nn.Module):
         # XLA's CPU convolutions have no bfloat16 kernels, but its matrix products do. A GPU is twice as fast
         # with convolutions throughout, and with activations that stay in bfloat16.
         reduced, on_cpu = self.dtype != jnp.float32, jax.default_backend() == "cpu"
-        if self.size <= (1 if not reduced else 3 if on_cpu else 0):
+        as_product = (on_cpu and self.size <= 3) if reduced else self.size == 1
+        if as_product:
             x = _patches(x, self.size, self.stride)
             rows, columns = x.reshape(-1, x.shape[-1]), kernel.reshape(-1, self.features)
             y = jnp.dot(rows, columns, precision=precision, preferred_element_type=jnp.float32)

@@ -106,7 +106,7 @@ def put_together(
 ) -> Model:
     """`weights`, the `own` modules and the `given` backbone are what a folder does not hold."""
     tree = jax.tree.map(lambda place: _array_at(place, arrays), stored.arrays)
-    settings, backbone = Settings(**stored.settings), None
+    settings, backbone = Settings(**stored.settings), given if stored.backbone else None
     if stored.backbone and settings.backbone != OWN:
         options = dataclasses.replace(settings, weights=weights or settings.weights)
         backbone = pretrained(options, stored.backbone["digest"], tree["backbone"])
@@ -134,7 +134,7 @@ def put_together(
             stored.modalities,
             stored.triplets,
             settings.window,
-            backbone or (stored.backbone and given) or None,
+            backbone,
             dict(stored.columns),
         ),
         network=network,

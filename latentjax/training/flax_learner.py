@@ -15,7 +15,7 @@ import optax
 from latentjax.errors import InputError
 from latentjax.features.examples import gather
 from latentjax.features.sampling import draw_balanced
-from latentjax.features.scaling import item_weights
+from latentjax.features.scaling import item_weights, known_moments
 from latentjax.models.flat import Flat
 from latentjax.models.network import OWN_COLLECTIONS, Network, all_variables
 from latentjax.training.learner import Learner, TrainingSet
@@ -112,9 +112,8 @@ class _Loss:
 def _scaling(study: Study, cases: np.ndarray, name: str) -> np.ndarray:
     """The least, greatest and mean value of each feature, and the reciprocal of its spread."""
     weights = item_weights(study.examples, study.labels, cases, name)
-    values, weights = np.ma.masked_invalid(study.examples.features[name][weights > 0]), weights[weights > 0]
-    centre = np.ma.average(values, axis=0, weights=weights)
-    spread = np.ma.sqrt(np.ma.average((values - centre) ** 2, axis=0, weights=weights))
+    used = study.examples.features[name][weights > 0]
+    (centre, spread), values = known_moments(used, weights[weights > 0]), np.ma.masked_invalid(used)
     low, high = values.min(axis=0), values.max(axis=0)
     return np.ma.stack([low, high, centre, (high > low) / spread]).filled(0).astype(np.float32)
 
