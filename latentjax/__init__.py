@@ -36,6 +36,7 @@ _MODULES = {
     "transforms.kmeans": "kmeans nearest_centroid",
     "transforms.projection": "project_gradients",
     "transforms.centroid_loss": "centroid_loss",
+    "alignment.registration": "align",
     "errors": "InputError",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -10,7 +10,18 @@ from latentjax.config.options import option, required
 from latentjax.errors import InputError
 from latentjax.runtime.outputs import staged
 
-BENCHMARKS = ("kmeans", "features", "head", "sweep", "projection", "study", "evaluation", "commands", "memory")
+BENCHMARKS = (
+    "kmeans",
+    "features",
+    "head",
+    "sweep",
+    "projection",
+    "study",
+    "volumes",
+    "evaluation",
+    "commands",
+    "memory",
+)
 
 
 @dataclass

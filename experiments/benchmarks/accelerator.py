@@ -48,8 +48,8 @@ class Decoded:
     def __init__(self, pixels: np.ndarray) -> None:
         self._pixels = pixels
 
-    def images(self, modality: str, index: np.ndarray, warps: np.ndarray) -> np.ndarray:
-        return self._pixels[index % len(self._pixels)]
+    def images(self, modality: str, index: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        return self._pixels[index[..., None] % len(self._pixels)]
 
 
 class TorchBackbone(torch.nn.Module):
@@ -140,7 +140,7 @@ def tuning(
     body.resnet.embedder.requires_grad_(settings.fine_tune == 1)
     body.resnet.encoder.stages[: settings.fine_tune - 1].requires_grad_(False)
     counts = list(settings.tune_pairs)
-    host = _pinned(stream.images("", np.arange(2 * sum(counts)), np.empty(0)))
+    host = _pinned(stream.images("", np.arange(2 * sum(counts)))[:, 0])
 
     @torch.compile(mode="reduce-overhead")
     def loss(images: torch.Tensor) -> torch.Tensor:

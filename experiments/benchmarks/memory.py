@@ -5,12 +5,10 @@ row of features in memory.
 """
 
 import itertools
-import os
-import sys
 import tempfile
 from pathlib import Path
 
-from experiments.benchmarks.timing import Row
+from experiments.benchmarks.timing import Row, run_command
 from latentjax.data.phantom import write_phantom
 
 PEOPLE, SERIES, SLICES, DAT_IMAGES = 78, 12, 46, 12
@@ -37,13 +35,8 @@ def run() -> list[Row]:
 
 def _train(folder: Path, preset: str) -> Row:
     flags = [f"--data={folder}/scans", f"--out={folder}/{preset}", f"--preset={preset}", "--trust=subjects"]
-    environment = {**os.environ, "LATENTJAX_CACHE": str(folder / "cache")}
-    process = os.posix_spawn(sys.executable, [sys.executable, "-m", "latentjax", "train", *flags], environment)
-    _, status, usage = os.wait4(process, 0)
-    if status:
-        raise RuntimeError("train failed")
-    peak = usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB.
-    detail = f"{peak:.2f} GB; {usage.ru_utime + usage.ru_stime:.0f} s of CPU time"
+    seconds, peak = run_command("train", *flags, cache=folder / "cache")
+    detail = f"{peak:.2f} GB; {seconds:.0f} s"
     return Row(
         f"memory of train on 43,000 slices, {preset} preset",
         f"a budget of {BUDGET_GB} GB",

@@ -1,7 +1,10 @@
 """What the benchmarks share: a result row, and timing that alternates between the contestants."""
 
+import os
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -42,3 +45,15 @@ def extract_all(backbone: Backbone, pixels: np.ndarray) -> None:
     """As the product does with images that are not in its cache."""
     batches: list = [pixels[at : at + batch_size()] for at in range(0, len(pixels), batch_size())]
     list(machine.ahead(lambda batch: extract(backbone, batch), batches, max(2, machine.concurrent_programs())))
+
+
+def run_command(*words: str, cache: Path) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a latentjax command in a process of its own."""
+    start, environment = time.perf_counter(), {**os.environ, "LATENTJAX_CACHE": str(cache)}
+    _, status, usage = os.wait4(
+        os.posix_spawn(sys.executable, [sys.executable, "-m", "latentjax", *words], environment), 0
+    )
+    if status:
+        raise RuntimeError(f"{words[0]} failed")
+    # Linux counts in KiB.
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9

@@ -9,7 +9,6 @@ from latentjax.diagnosis.history import labelled_subjects
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Prototypes
 from latentjax.features.examples import case_weights
-from latentjax.features.extraction import extract
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.bridge import Narrowed, WithTeacher
 from latentjax.models.layers import SCORES, Input
@@ -69,11 +68,12 @@ def inherit_prototypes(teacher: Model, student: Trained) -> Prototypes:
         values, present = exemplars[SCORES]
         exemplars[SCORES] = Input(values[..., _kept_scores(teacher, preprocessor)], present)
     if preprocessor.backbone and not _shares_features(teacher, preprocessor):
-        for name in preprocessor.modalities:
-            values, present = exemplars[name]
-            # A model keeps only the middle image of a window, which therefore stands for all of it.
-            features = np.stack([extract(preprocessor.backbone, [image]) for image in prototypes.images[name]])
-            exemplars[name] = Input(np.ones_like(values) * features * present[:, None, None], present)
+        for kind in preprocessor.scans:
+            features, present = (
+                [kind.encode_shown(image) for image in prototypes.images[kind.name]],
+                exemplars[kind.name].present,
+            )
+            exemplars[kind.name] = Input(np.stack(features) * present[:, None, None], present)
     return dataclasses.replace(prototypes, exemplars=exemplars, latents=run_on_batch(student.network, exemplars).latent)
 
 

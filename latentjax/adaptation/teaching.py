@@ -107,8 +107,8 @@ def teach(
     nested = list(machine.side_by_side("Adapting", train, nested))
     calibration = calibration_of(nested, labels)
     class_bias = (np.array(calibration.bias) / calibration.slope).astype(np.float32)
-    for trained in nested:  # The logits, and so the calibration, do not depend on it.
-        trained.network.constants["class_bias"] = class_bias
+    # The logits, and so the calibration, do not depend on it.
+    nested = [trained.with_constants(class_bias=class_bias) for trained in nested]
     clusterings = [Clusters(distillation.centroids, distillation.codes)] * len(nested)
     student = assemble(study, nested, clusterings, inherit_prototypes(teacher, nested[0]))
     record: TrainingRecord = {

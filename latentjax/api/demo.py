@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import latentjax
+from latentjax.alignment.phantom import write_heads
 from latentjax.api.evaluation import Evaluation
 from latentjax.config.training import ModelOptions
 from latentjax.data.phantom import GROUPS, NOTICE, write_phantom
@@ -34,6 +35,7 @@ def demo(out: PathLike, seed: int = 0, weights: str | None = None, say: Say = pr
         _hand_on(folder, model, seed, say)
         _score_study(folder, seed, say)
         _fusion_study(folder, planted, seed, weights, say)
+        _volume_study(folder, seed, weights, say)
     say(f"\nOpen {Path(out) / 'evaluation' / 'report.html'} in a browser.")
 
 
@@ -93,6 +95,13 @@ def _fusion_study(folder: Path, planted: dict[str, pd.DataFrame], seed: int, wei
     say(
         f"\n== train with --images\nMRI and three scores: {_auc(latentjax.evaluate(model, folder / 'fusion_test.csv'))}"
     )
+
+
+def _volume_study(folder: Path, seed: int, weights: str | None, say: Say) -> None:
+    write_heads(heads := folder / "heads", 12, seed)
+    say(f"\n== inspect, on whole-head volumes\n{latentjax.inspect(heads, folder / 'heads_inspection')}")
+    result = latentjax.cross_validate(heads, folder / "heads_cross_validation", repeats=1, seed=seed, weights=weights)
+    say(f"\n== cross_validate\nAligned MRI and DaT, with a planted loss in the hippocampi and striata: {_auc(result)}")
 
 
 def _auc(evaluation: Evaluation) -> str:

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from latentjax.alignment.cohorts import align_cohort, align_where_possible
 from latentjax.checks import screening
 from latentjax.config.options import split_options
 from latentjax.config.reading import FIXED_BY_MODEL, SUBJECTS, Reading
@@ -27,7 +28,7 @@ from latentjax.runtime import machine
 from latentjax.runtime.outputs import PathLike
 from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
-from latentjax.training.study import Study, prepare
+from latentjax.training.study import Study, check_labels, prepare
 
 # These options describe how one file was saved, so a model's values are not applied to new data.
 OWN_TO_FILE = ("sheet", "decimal", "encoding")
@@ -48,8 +49,14 @@ def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -
     given = {name: value for name, value in (reading_options | training_options).items() if name != "weights"}
     reading = Reading(**reading_options)
     cohort = screening.screen_study(read_cohort(data, reading), reading)
+    settings = make_settings(training_options, bool(cohort.modalities))
+    if settings.align and cohort.modalities:
+        # Bad labels are refused before the long work.
+        check_labels(cohort, settings)
+        cohort = align_where_possible(cohort, reading)
+        settings = make_settings(training_options, True, bool(cohort.aligned))
     warn_of_left_out(cohort)
-    study = prepare(cohort, reading, make_settings(training_options, bool(cohort.modalities)), backbone)
+    study = prepare(cohort, reading, settings, backbone)
     study = dataclasses.replace(study, learner=learner, run=run or Run())
     screening.refuse_duplicate_scans(cohort, study.examples, reading)
     study.run.begin(lambda: describe_study(study) | {"given": given})
@@ -101,7 +108,7 @@ def open_data(
     """New data for `model`, screened for that `use` and encoded. `options` are fields of `Reading`."""
     cohort, reading = read_for_model(model, data, options)
     if use != "predict":
-        cohort = screening.without_blank_cases(cohort)
+        cohort = screening.without_blank_cases(cohort, testing=use == "test")
     if use == "test":
         screening.refuse_same_people(cohort, reading, model.preprocessor.columns)
     elif cohort.classes:
@@ -134,4 +141,4 @@ def read_for_model(model: Model, data: Source, options: Mapping[str, Any]) -> tu
     trust = (*(name for name in trained.trust if name != SUBJECTS), *changes.pop("trust", ()))
     reading = dataclasses.replace(trained, **{**own, "inputs": inputs, "trust": trust, **changes})
     columns = {name: categories is not None for name, categories in preprocessor.columns.items()}
-    return read_cohort(data, reading, columns), reading
+    return align_cohort(read_cohort(data, reading, columns), preprocessor.aligned, reading), reading

@@ -53,9 +53,12 @@ def usable_part(cohort: Cohort, reading: Reading) -> Cohort:
     return without_blank_cases(cohort)
 
 
-def without_blank_cases(cohort: Cohort) -> Cohort:
-    """A case with no input could only be guessed at, and a network would learn from its being blank."""
-    kept = has_input(cohort)
+def without_blank_cases(cohort: Cohort, testing: bool = False) -> Cohort:
+    """A case with no input could only be guessed at, and a network would learn from its being blank.
+
+    In `testing`, a case whose scans could not be aligned stays, since that failure is the method's own.
+    """
+    kept = has_input(cohort) | [testing and bool(case.unaligned) for case in cohort.cases]
     if kept.all():
         return cohort
     if not kept.any():
@@ -63,7 +66,9 @@ def without_blank_cases(cohort: Cohort) -> Cohort:
     accounted, left_out = set(cohort.subjects[kept]), list(cohort.left_out)
     for case in (case for case, has in zip(cohort.cases, kept, strict=True) if not has):
         what = f"subject {case.subject}" + (f", visit {case.visit}" if case.visit else "")
-        left_out.append(LeftOut(what, NO_INPUT, None if case.subject in accounted else case.subject))
+        left_out.append(
+            LeftOut(what, "; ".join(case.failures) or NO_INPUT, None if case.subject in accounted else case.subject)
+        )
         accounted.add(case.subject)
     return dataclasses.replace(cohort.keep(kept), left_out=tuple(left_out))
 

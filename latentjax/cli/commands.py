@@ -11,7 +11,7 @@ from latentjax.config.options import option, required
 from latentjax.config.reading import FIXED_BY_MODEL, Reading
 from latentjax.config.running import Running
 from latentjax.config.subtypes import SubtypeRule
-from latentjax.config.training import TRAINING_GROUPS
+from latentjax.config.training import ALIGN, TRAINING_GROUPS
 from latentjax.config.update import UpdateSettings
 
 SYNTHETIC_NOTICE = "SYNTHETIC DATA: these figures say nothing about clinical accuracy."
@@ -107,7 +107,11 @@ _DEMO = _flags(
     seed=option(0, "Fixes everything that is random."),
     weights=option(None, "ResNet-50 weights: a Hugging Face name or a folder. Default: its makers' own."),
 )
-_INSPECT = _flags(data=required(DATA), out=option(None, "New folder for full lists, and contact sheets of the scans."))
+_INSPECT = _flags(
+    data=required(DATA),
+    out=option(None, "New folder for full lists, and contact sheets of the scans."),
+    align=option(True, ALIGN),
+)
 _TRAIN = _flags(data=required(DATA), out=required("New folder for the model."))
 _PREDICT = _flags(
     model=required("The model's folder."),

@@ -1,12 +1,19 @@
 """How a student learns from its teacher."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from latentjax.config.options import Options, option
+from latentjax.config.training import BackboneOptions
 
 # Training options that decide the features or the prototypes, which a student takes from its teacher.
-FIXED_BY_TEACHER = ("preset", "head", "prototypes", "clustering", "backbone", "stage", "pooling", "precision", "window")
+FIXED_BY_TEACHER = (
+    "preset",
+    "head",
+    "prototypes",
+    "clustering",
+    *(one.name for one in fields(BackboneOptions) if one.name != "weights"),
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from latentjax.config.options import Options, option, split_options
 from latentjax.errors import InputError
 
 RESNET, DEFAULT_WEIGHTS = "resnet50", "microsoft/resnet-50"
+ALIGN = "Align whole-head volumes to the MNI template, and use the brain alone."
 MOST_STEPS, MOST_UNITS, LEAST_RATE = 1_000_000, 16_384, 1e-12
 
 
@@ -39,19 +40,23 @@ class BackboneOptions(Options):
     stage: int = option(3, "The stage of ResNet-50, 1 to 4, that gives the features.", 1, 4)
     pooling: tuple[Literal["mean", "max"], ...] = option(("mean", "max"), "How ResNet-50's features are pooled.")
     precision: Literal["float32", "bfloat16"] = option("float32", "The backbone's arithmetic: float32 or bfloat16.")
-    window: int = option(1, "Consecutive triplets in one example. Default for cnn_rnn: 3.", 1, 100)
+    align: bool = option(True, ALIGN)
+    pool_slices: bool = option(True, "Learn from a person's pooled slices, and not from each under their label.")
+    window: int = option(1, "Steps along the stack in one example. Default for cnn_rnn: 3, or 4 if aligned.", 1, 100)
 
 
 @dataclass(frozen=True)
 class HeadOptions(Options):
     """The network on the features of scans."""
 
-    dense: tuple[int, ...] = option((128,), "Widths of the scan head's dense layers.", 1, MOST_UNITS)
+    dense: tuple[int, ...] = option(
+        (128,), "Widths of the scan head's dense layers. Default if aligned: 32.", 1, MOST_UNITS
+    )
     recurrent: tuple[int, ...] = option((), "Widths of the GRU layers. Default for cnn_rnn: 128.", 1, MOST_UNITS)
-    steps: int = option(125, "Training steps of the scan head.", 1, MOST_STEPS)
+    steps: int = option(125, "Training steps of the scan head. Default if aligned: 50.", 1, MOST_STEPS)
     pairs: tuple[int, ...] = option((16, 16), "For each class, a step pairs this many triplets by images.", 1, 16_384)
     learning_rate: float = option(1e-3, "Peak learning rate of the scan head.", LEAST_RATE, 1000)
-    weight_decay: float = option(3.0, "AdamW weight decay of the scan head.", 0, 1000)
+    weight_decay: float = option(30.0, "AdamW weight decay of the scan head.", 0, 1000)
     dropout: float = option(0.5, "Dropout on backbone features.", 0, 0.95)
     modality_dropout: float = option(0.25, "How often a modality is hidden in training.", 0, 0.95)
     first_bias: float = option(2.0, "Starting bias of the first layer. Above 0, the head starts out linear.", 0, 1000)
@@ -118,6 +123,8 @@ class Settings(AutoencoderOptions, FineTuningOptions, HeadOptions, BackboneOptio
 
 _PAPER: dict[str, Any] = {
     "clustering": "pooled",
+    "align": False,
+    "pool_slices": False,
     "relevance": False,
     "first_bias": 0.0,
     "stage": 4,
@@ -141,14 +148,20 @@ _HEADS: dict[tuple[str, str], dict[str, Any]] = {
     ("paper", "cnn"): {"dense": (2622, 1500)},
     ("paper", "cnn_rnn"): {"window": 3, "dense": (1500,), "recurrent": (128, 128)},
 }
+# An aligned brain is four images. Side by side they make the first layer's input four times as wide.
+_ALIGNED: dict[str, dict[str, Any]] = {
+    "cnn": {"dense": (32,), "steps": 50, "tune_pairs": (2, 2)},
+    "cnn_rnn": {"window": 4, "tune_pairs": (2, 2)},
+}
 
 
-def make_settings(options: Mapping[str, Any], has_scans: bool) -> Settings:
+def make_settings(options: Mapping[str, Any], has_scans: bool, aligned: bool = False) -> Settings:
     """The preset's settings for the head, overridden by `options`."""
     (options,) = split_options(options, Settings)
     preset = options.get("preset", "default")
     head = options.get("head") or ("sae" if not has_scans else "cnn_rnn" if preset == "paper" else "cnn")
     recipe = (_PAPER if preset == "paper" else {}) | _HEADS.get((preset, head), {})
+    recipe |= _ALIGNED.get(head, {}) if aligned and preset == "default" else {}
     settings = Settings(**{**recipe, **options, "head": head})
     if has_scans == (head == "sae"):
         raise InputError(

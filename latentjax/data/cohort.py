@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,17 +11,26 @@ import pandas as pd
 IMAGE_SIZE = 224
 
 
-@dataclass(frozen=True)
+class Volume(NamedTuple):
+    """`affine` maps the voxels of `values` to mm to the right, the front and the top."""
+
+    values: np.ndarray
+    affine: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Series:
     """Consecutive slices of one acquisition.
 
     Attributes:
         name: For `inspect` and the acquisition baseline. It may come from a header, so it is never stored.
-        slices: How many slices `load` returns.
+        slices: How many slices `load` returns, before any alignment.
         size: Rows and columns as acquired.
         load: Decodes the slices as the network sees them: uint8 `[slices, IMAGE_SIZE, IMAGE_SIZE, channels]`,
             with one channel for grey and three for colour. Thread-safe, and keeps nothing in memory.
         binding_ratio: Computes the striatal binding ratio, for a DaT volume.
+        volume: Decodes all of it, if it is large enough to hold a brain and its header says how it lies.
+        brain: Its `brain_record`, once it is aligned. `load` then gives the brain's mosaics.
     """
 
     name: str
@@ -28,6 +38,16 @@ class Series:
     size: tuple[int, int]
     load: Callable[[], np.ndarray]
     binding_ratio: Callable[[], float] | None = None
+    volume: Callable[[], Volume] | None = None
+    brain: np.ndarray | None = None
+
+
+class Unaligned(NamedTuple):
+    """A series that was taken out of its case, since it could not be aligned."""
+
+    modality: str
+    series: Series
+    why: str
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,7 @@ class Case:
     Attributes:
         scans: Series by modality. A modality that the case lacks has no entry.
         rows: Positions of the case's rows in `Cohort.scores`.
+        unaligned: Its series that failed, which are no longer among `scans`.
     """
 
     subject: str
@@ -47,6 +68,16 @@ class Case:
     site: str | None = None
     sex: str | None = None
     age: float | None = None
+    unaligned: tuple[Unaligned, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.subject, self.visit)))
+
+    @property
+    def failures(self) -> list[str]:
+        """Why it lacks the modalities of which no series could be aligned."""
+        return [f"{name} is not aligned: {why}" for name, _, why in self.unaligned if name not in self.scans]
 
 
 @dataclass(frozen=True)
@@ -87,6 +118,12 @@ class Cohort:
         return tuple(sorted({modality for case in self.cases for modality in case.scans}))
 
     @property
+    def aligned(self) -> tuple[str, ...]:
+        """The modalities whose series are brains on the template."""
+        scans = (pair for case in self.cases for pair in case.scans.items())
+        return tuple(sorted({modality for modality, series in scans if series[0].brain is not None}))
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted({case.label for case in self.cases if case.label is not None}))
 
@@ -110,7 +147,14 @@ class Cohort:
 
     def with_inputs(self, names: Sequence[str]) -> "Cohort":
         """With only those of its modalities and scores that are among `names`."""
-        cases = (replace(case, scans={n: some for n, some in case.scans.items() if n in names}) for case in self.cases)
+        cases = (
+            replace(
+                case,
+                scans={name: some for name, some in case.scans.items() if name in names},
+                unaligned=tuple(one for one in case.unaligned if one.modality in names),
+            )
+            for case in self.cases
+        )
         return replace(self, cases=tuple(cases), scores=self.scores.filter(names))
 
     def select(self, cases: np.ndarray) -> "Cohort":

@@ -14,16 +14,26 @@ SLICE_PRINT = np.dtype([("digest", "<u8"), ("signature", "i1", SIGNATURE_SIZE)])
 LOWEST, HIGHEST = 3, 18
 
 
-def print_slices(slices: np.ndarray, digests: list[bytes]) -> np.ndarray:
-    """A `SLICE_PRINT` for each slice that shows something. Different people do share blank frames."""
+def print_slices(slices: np.ndarray, digests: list[bytes], shared: np.ndarray | None = None) -> np.ndarray:
+    """A `SLICE_PRINT` for each slice that shows something. Different people do share blank frames.
+
+    `shared` `[slices, SIGNATURE_SIZE, n]` has, for each slice, orthonormal looks that tell nobody apart.
+    """
     shown = (slices[:, ::4, 1:] != slices[:, ::4, :-1]).mean(axis=(1, 2, 3)) > 0.02
     prints = np.empty(shown.sum(), SLICE_PRINT)
     prints["digest"] = np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")[shown]
-    cosines, planes = _bases()
-    spectra = np.array([cosines @ one.mean(axis=-1, dtype=np.float32) @ cosines.T for one in slices[shown]])
-    mixed = spectra.reshape(len(prints), HIGHEST**2) @ planes
+    mixed = looks_of(slices[shown])
+    if shared is not None:
+        mixed -= (shared[shown] @ (shared[shown].mT @ mixed[..., None]))[..., 0]
     prints["signature"] = np.round(127 * mixed / (abs(mixed).max(axis=1, keepdims=True) + 1e-30))
     return prints
+
+
+def looks_of(slices: np.ndarray) -> np.ndarray:
+    """`[slices, SIGNATURE_SIZE]`, before rounding."""
+    cosines, planes = _bases()
+    spectra = np.array([cosines @ one.mean(axis=-1, dtype=np.float32) @ cosines.T for one in slices])
+    return spectra.reshape(len(slices), HIGHEST**2) @ planes
 
 
 @functools.cache

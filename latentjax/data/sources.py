@@ -63,6 +63,9 @@ def warn_of_left_out(cohort: Cohort) -> None:
     for item in cohort.left_out:
         if item.subject is not None:
             log.warning("Subject %s is left out: %s", item.subject, item.why)
+    for case in cohort.cases:
+        for modality, series, why in case.unaligned:
+            log.warning("The %s of subject %s (%s) is not used, as %s.", modality, case.name, series.name, why)
     if others := [item.what for item in cohort.left_out if item.subject is None]:
         some = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if len(others) > 3 else "")
         log.warning("Not used: %s. latentjax inspect says why.", some)

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from latentjax.alignment.brains import brain_record
 from latentjax.checks.fingerprints import take_fingerprints
+from latentjax.checks.screening import has_input
 from latentjax.data.cohort import IMAGE_SIZE, Cohort
 from latentjax.data.splits import Labels
 from latentjax.diagnosis.history import TrainingRecord
 from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.pictures import shown_images
 from latentjax.diagnosis.prototypes import Clusters, Prototypes, cluster, describe, distances
 from latentjax.diagnosis.referral import Referral, fit_referral
 from latentjax.features.examples import case_weights
 from latentjax.features.scaling import known_moments
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.layers import SCORES
-from latentjax.training.inference import run_network
 from latentjax.training.learner import NestedNetworks, Trained, held_out, out_of_fold
 from latentjax.training.learners import learn
 from latentjax.training.study import Study, check_training_set
@@ -39,6 +41,10 @@ class Fitted:
 
 def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> Iterator[Fitted]:
     """A model for each set of cases, which depends on no case outside that set. See `Fitted.finished`."""
+    if any(case.unaligned for case in study.cohort.cases):
+        # A case that is left with no input is still tested, and gets no answer, but has nothing to teach.
+        usable = has_input(study.cohort)
+        training_sets = [cases[usable[cases]] for cases in training_sets]
     for cases in training_sets:
         check_training_set(study.cohort, study.labels, cases, study.settings)
     # Sets that have the same categories are trained together, as their networks have one shape.
@@ -97,12 +103,8 @@ def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], 
     )
 
 
-def _latents(trained: Trained, cases: np.ndarray) -> np.ndarray:
-    return run_network(trained.network, trained.examples, trained.examples.rows(cases)).latent
-
-
 def _case_distances(trained: Trained, clusters: Clusters, cases: np.ndarray) -> np.ndarray:
-    return trained.examples.pool(distances(_latents(trained, cases), clusters.centroids), cases)
+    return trained.examples.pool(distances(trained.outputs(cases).latent, clusters.centroids), cases)
 
 
 def _radius(trained: Trained, clusters: Clusters, cases: np.ndarray) -> float:
@@ -113,7 +115,7 @@ def _radius(trained: Trained, clusters: Clusters, cases: np.ndarray) -> float:
 
 def _cluster(study: Study, trained: Trained) -> Clusters:
     cases = study.labels.labelled(trained.training_set.cases)
-    latents = _latents(trained, cases)
+    latents = trained.outputs(cases).latent
     return cluster(latents, trained.examples, study.labels, cases, study.settings, trained.training_set.seed)
 
 
@@ -121,7 +123,7 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
     final, clusters = nested[0], clusterings[0]
     examples, preprocessor = final.examples, final.preprocessor
     cases = study.labels.labelled(final.training_set.cases)
-    latents = _latents(final, cases)
+    latents = final.outputs(cases).latent
     groupings = [
         _case_distances(*inner, cases).argmin(axis=1) for inner in zip(nested[1:], clusterings[1:], strict=True)
     ]
@@ -130,15 +132,20 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
     if preprocessor.columns:
         profiles = _profiles(study, cases, rows)
         cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
-    seen = [preprocessor.images(examples, row) for row in rows]
-    black = np.zeros((IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
-    images = {name: np.stack([one.get(name, black) for one in seen]) for name in preprocessor.modalities}
+    seen = [shown_images(final.network, preprocessor, examples, row) for row in rows]
+    black = {
+        name: np.zeros(
+            brain_record()["image"].shape if name in preprocessor.aligned else (IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8
+        )
+        for name in preprocessor.modalities
+    }
+    images = {name: np.stack([one.get(name, black[name]) for one in seen]) for name in black}
     return Prototypes(tuple(cards), clusters.centroids, 0.0, examples.inputs(rows), latents[places], images)
 
 
 def _profiles(study: Study, cases: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
     scores, weights = study.examples.features[SCORES], case_weights(study.labels.subjects[cases])
-    mean, spread = known_moments(scores[cases], weights)
+    mean, spread = known_moments(scores[cases].astype(float), weights)
     values = np.ma.masked_invalid(scores[study.examples.case[rows]].astype(np.float64))
     return [
         dict(zip(study.preprocessor.score_names, zip(raw, z, strict=True), strict=True))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentjax.alignment.cohorts import ratio_columns
 from latentjax.checks.screening import NO_INPUT
 from latentjax.data.cohort import Cohort
 from latentjax.diagnosis.model import Model
@@ -82,11 +83,14 @@ def diagnose(
     blank = np.all(list(lacks.values()), axis=0)
     reasons, far = _doubts(model, EncodedCases(cohort, examples, cases), table, probabilities, own_cohort)
     reasons = {reason: applies & ~blank for reason, applies in {FAR_OUTSIDE: far, **reasons}.items()}
-    reasons = {NO_INPUT: blank, **reasons}
+    failures = [case.failures for case in chosen]
+    unaligned = {why: np.array([why in own for own in failures]) for some in failures for why in some}
+    reasons = {NO_INPUT: blank, **dict(sorted(unaligned.items())), **reasons}
     table["refer"] = np.any(list(reasons.values()), axis=0)
     table["refer_reason"] = _joined(reasons)
     table["missing"] = _joined(lacks)
     table["calibration"] = "none" if model.referral is None else "stale" if model.stale else "fitted"
+    table = table.assign(**ratio_columns(chosen, model.preprocessor.striatal))
     if isinstance(model.network.module, Ensemble):
         table = table.assign(**_members(model, examples, cases))
     if model.synthetic or cohort.synthetic:
@@ -109,15 +113,17 @@ def _doubts(
     model: Model, data: EncodedCases, table: pd.DataFrame, probabilities: np.ndarray, own_cohort: bool
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """For each case: the reasons to refer it, and whether an input is too far out for any answer."""
-    doubts, referral, far = {}, model.referral, np.zeros(len(table), bool)
+    referral, far = model.referral, np.zeros(len(table), bool)
+    doubts: dict[str, np.ndarray] = {}
     of_inputs: dict[str, np.ndarray] = {}
     for kind in model.preprocessor.kinds:
         known = model.ranges[kind.name]
         novelties = novelty_of(kind, known, data.examples, data.cases)
         further, outside = kind.doubts(known, data, novelties, own_cohort)
-        of_inputs, far = of_inputs | further, far | outside
+        of_inputs |= {reason: of_inputs.get(reason, False) | applies for reason, applies in further.items()}
+        far |= outside
         if referral:
-            doubts[kind.unusual] = novelties > referral.novelty[kind.name]
+            doubts[kind.unusual] = doubts.get(kind.unusual, False) | (novelties > referral.novelty[kind.name])
     if referral:
         doubts["far from every prototype"] = table["distance"].to_numpy() > referral.distance * model.prototypes.radius
         doubts["uncertain"] = np.sort(probabilities, axis=1)[:, -2] >= referral.runner_up

@@ -57,7 +57,8 @@ class Prototypes:
         radius: The usual distance of a training subject from their prototype.
         exemplars: The exemplars as a batch for the network.
         latents: The exemplars' latents when the prototypes were made. Drift is measured from these.
-        images: For each modality, the exemplars' backbone inputs, uint8; black where one lacks the modality.
+        images: For each modality, uint8: each exemplar's aligned brain, or else one input of the backbone. Black
+            where it lacks the modality.
     """
 
     cards: tuple[Prototype, ...]

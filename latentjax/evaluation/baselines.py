@@ -7,16 +7,21 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from latentjax.alignment.cohorts import case_means
 from latentjax.data.cohort import Case, Cohort
 from latentjax.data.splits import Labels, Split
 from latentjax.diagnosis.model import Model
 from latentjax.evaluation.cross_validation import Repeats, join_folds
 from latentjax.features.examples import Examples, case_weights
+from latentjax.inputs.kind import InputKind
+from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.runtime import machine
 from latentjax.training.inference import run_network
 from latentjax.training.study import Study
 
 CONVENTIONAL = ("logistic_regression", "tuned_logistic_regression", "random_forest")
+# A shortcut is sought with the network's own learner for voxels, so that what it could find is found.
+LEARNERS = {"aligned_voxels": "tuned_logistic_regression", "outside_brain": "discriminant"}
 
 
 def conventional_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
@@ -26,7 +31,7 @@ def conventional_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataF
 
 
 def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
-    """Every baseline that the cohort allows, out of fold. All but the forest are logistic regressions."""
+    """Every baseline that the cohort allows, out of fold. All but the forest are linear."""
     cases = study.cohort.cases
     tested = np.sort(np.concatenate([split.test for split in repeats[0]]))
     once = _majority(study.cohort, study.labels, tested)
@@ -35,15 +40,24 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
     features = {"age_and_sex": _demographics(cases), "acquisition": _acquisition(cases)}
     if len({cases[at].site for at in tested}) > 1:
         features["site"] = pd.get_dummies([case.site or "" for case in cases], dtype=float).to_numpy()
-    if len(study.examples.features) > 1:
-        features |= {f"only_{name}": each for name, each in case_features(study.examples).items()}
-    features["binding_ratio"] = _binding_ratios(cases)[:, None]
+    preprocessor, pooled = study.preprocessor, case_features(study.examples)
+
+    def joined(kinds: Sequence[InputKind]) -> np.ndarray:
+        return np.hstack([np.empty((len(cases), 0), np.float32), *(pooled[kind.name] for kind in kinds)])
+
+    if len(inputs := _inputs(preprocessor)) > 1:
+        features |= {f"only_{name}": joined(kinds) for name, kinds in inputs.items()}
+    ratios, voxels = ([kind for kind in preprocessor.measures if kind.field == field] for field in ("ratios", "voxels"))
+    features["binding_ratio"] = joined(ratios) if ratios else _binding_ratios(cases)[:, None]
+    if voxels:
+        features["aligned_voxels"] = joined(voxels)
+        features["outside_brain"] = np.hstack([case_means(cases, name, "outside") for name in preprocessor.aligned])
     for name, each in features.items():
         # Scored only on those who have the input, as a guess for the others would flatter the network.
         known = ~np.isnan(each).all(axis=1)
         if known[tested].any():
             alike = (each[known] == each[known][0]).all()
-            table = majority if alike else _refit(study, repeats, each, "logistic_regression")
+            table = majority if alike else _refit(study, repeats, each, LEARNERS.get(name, "logistic_regression"))
             baselines[name] = table[known[table.index]]
     return baselines
 
@@ -56,11 +70,12 @@ def fixed_baselines(
     sites = np.array([cohort.cases[at].site or "" for at in cases])
     if len(set(sites)) > 1:
         baselines["site"] = pd.concat(_majority(cohort, labels, cases[sites == site]) for site in np.unique(sites))
-    for name in examples.features if len(examples.features) > 1 else ():
+    inputs = _inputs(model.preprocessor)
+    for name in inputs if len(inputs) > 1 else ():
         if len(having := cases[~np.isnan(_pooled(examples, name)[cases]).all(axis=1)]):
             alone = examples
             for kind in model.preprocessor.kinds:
-                alone = alone if kind.name == name else kind.hidden(alone)
+                alone = alone if kind.modality == name else kind.hidden(alone)
             logits = run_network(model.network, alone, examples.rows(having)).logits
             probabilities = model.calibration.probabilities(examples.pool(logits, having))
             baselines[f"only_{name}"] = _table(cohort, labels, having, probabilities)
@@ -74,6 +89,12 @@ def fixed_baselines(
 def case_features(examples: Examples) -> dict[str, np.ndarray]:
     """For each input, `[cases, features]`: the mean over a case's images or rows, or NaN without any."""
     return {name: _pooled(examples, name) for name in examples.features}
+
+
+def _inputs(preprocessor: Preprocessor) -> dict[str, list[InputKind]]:
+    """The network's inputs, by the modality that they come from."""
+    kinds = preprocessor.kinds
+    return {one.modality: [kind for kind in kinds if kind.modality == one.modality] for one in kinds}
 
 
 def _pooled(examples: Examples, name: str) -> np.ndarray:

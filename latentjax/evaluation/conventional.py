@@ -11,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from latentjax.data.splits import Labels, Split, stratified_folds
 from latentjax.features.examples import case_weights
 from latentjax.features.scaling import known_moments
+from latentjax.training.linear import fit_discriminant
+from latentjax.transforms.calibration import log_softmax
 
 TREES = 200
 INNER_FOLDS = 3
@@ -46,7 +48,17 @@ def random_forest(features: np.ndarray, labels: Labels, split: Split, seed: tupl
     x, weights = _standardised(features, labels, split.train), case_weights(labels.subjects[split.train])
     forest = RandomForestClassifier(TREES, random_state=np.random.RandomState(seed))
     with config_context(skip_parameter_validation=True, assume_finite=True):
-        return forest.fit(x[split.train], labels.codes[split.train], weights).predict_proba(x[split.test])
+        # A tree reads one column at a time.
+        train = np.asfortranarray(x[split.train], np.float32)
+        return forest.fit(train, labels.codes[split.train], weights).predict_proba(x[split.test])
+
+
+def discriminant(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
+    centre, scale, kernel = fit_discriminant(
+        features, labels, split.train[~np.isnan(features[split.train]).all(axis=1)]
+    )
+    logits = np.nan_to_num((features[split.test] - centre) * scale) @ kernel[:, : len(labels.classes)]
+    return np.exp(log_softmax(logits.astype(np.float64)))
 
 
 def _ridge(penalty: float, x: np.ndarray, labels: Labels, split: Split) -> np.ndarray:
@@ -73,5 +85,7 @@ def _standardised(features: np.ndarray, labels: Labels, train: np.ndarray) -> np
     _, distinct = np.unique(incomplete[train], axis=1, return_index=True)
     x = np.hstack([features, incomplete[:, distinct]], dtype=np.float64)
     mean, spread = known_moments(x[train], case_weights(labels.subjects[train]))
-    z = (x - mean) / np.where(spread > 1e-9 * abs(mean), spread, np.inf)
-    return np.where(np.isnan(z), 0, z)
+    x -= mean
+    x /= np.where(spread > 1e-9 * abs(mean), spread, np.inf)
+    x[np.isnan(x)] = 0
+    return x

@@ -20,6 +20,8 @@ BASELINES = {
     "age_and_sex": "Age and sex alone",
     "site": "Site alone, pooled",
     "acquisition": "Acquisition details alone",
+    "outside_brain": "Outside the brain alone",
+    "aligned_voxels": "Linear model on aligned voxels",
     "binding_ratio": "Striatal binding ratio",
     "only_scores": "Scores alone",
 }
@@ -49,7 +51,8 @@ TARGETS = {
 BASELINES_NOTES = {
     True: "Each was fitted on the network's folds. Logistic regression and the forest see the network's "
     "features, averaged over each subject's images or rows. Age and sex, the site, acquisition details, "
-    "each input alone and the binding ratio each feed a logistic regression, where the data has them.",
+    "each input alone and the binding ratio each feed a logistic regression, where the data has them. For aligned "
+    "volumes, the voxels feed a tuned one, and the skull and scalp the network's own learner for voxels.",
     False: "Only baselines that need no training apply here: the majority class, also at each site, this "
     "model given one input alone, and the binding ratio of DaT volumes. cross_validate adds logistic regression, "
     "a random forest, age and sex, and acquisition details.",
@@ -109,6 +112,8 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
     shortcuts = {
         "acquisition": "Image sizes and series names alone predict the label (AUC {}), so the network may be "
         "reading the scanner and not the brain.",
+        "outside_brain": "The skull and scalp alone predict the label (AUC {}). The network does not see them, but the "
+        "classes differ in more than their brains.",
         "age_and_sex": "Age and sex alone predict the label (AUC {}), so the classes differ in them.",
         "site": "The site alone predicts the label (AUC {}). Only the figures within sites are free of that.",
     }
@@ -128,7 +133,8 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
         found.append("The labels do not say which class is the disease. --positive names it.")
     if count := subjects["unanswered"]:
         found.append(
-            f"{count} subject(s) got no answer, as an input was far outside the training data. They count as wrong."
+            f"{count} subject(s) got no answer, as an input could not be aligned or was far outside the training "
+            "data. They count as wrong."
         )
     if metrics["calibration"]["state"] == "stale":
         found.append("The network has changed since its probabilities and referral thresholds were fitted.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,22 +14,34 @@ from latentjax.models.layers import Input
 ALL_COMBINATIONS = 64
 
 
+class Source(NamedTuple):
+    """One input of the backbone: the series and the slice at which it starts, and its own features."""
+
+    series: Series
+    position: int
+    features: np.ndarray
+
+
+# What an item of a modality is made of. Its features are those of its parts side by side, each a mean over images.
+Parts = Sequence[Sequence[Source]]
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """The examples of a cohort, in the order of its cases. Every case has at least one.
 
     Attributes:
-        features: For each input, `[items, features]`: the features of images, or each case's mean scores.
+        features: For each input, `[items, features]`: the features of images, or each case's voxels or scores.
         index: For each input, `[examples, window]` rows of its features, or -1 where the case lacks it.
         case: The position in the cohort of each example's case.
-        sources: For each modality, the series and the slice at which each item starts.
+        sources: For each modality, the images of each item.
         slice_prints: For each case, a `SLICE_PRINT` of each of its slices.
     """
 
     features: Mapping[str, np.ndarray]
     index: Mapping[str, np.ndarray]
     case: np.ndarray
-    sources: Mapping[str, Sequence[tuple[Series, int]]] = field(default_factory=dict)
+    sources: Mapping[str, Sequence[Parts]] = field(default_factory=dict)
     slice_prints: Sequence[np.ndarray] = ()
 
     def rows(self, cases: np.ndarray) -> np.ndarray:
@@ -69,8 +82,10 @@ def case_weights(subjects: np.ndarray) -> np.ndarray:
 
 
 def gather(items: np.ndarray, index: np.ndarray) -> Input:
-    """Works on NumPy arrays and under `jit`."""
+    """Works on NumPy arrays and under `jit`. What is absent becomes zeros, though a NaN may stay."""
     present = (index[..., 0] >= 0).astype(np.float32)
+    if isinstance(index, np.ndarray) and present.all():
+        return Input(items[index], present)
     return Input(items[index * (index >= 0)] * present[..., None, None], present)
 
 

@@ -1,22 +1,21 @@
 """From series to backbone features. Each distinct image is encoded once, and then read from a cache."""
 
 import hashlib
-import uuid
-import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from latentjax.alignment.pictures import HEIGHTS_MM, shared_looks
 from latentjax.data.cohort import IMAGE_SIZE, Series
 from latentjax.data.slice_prints import SLICE_PRINT, print_slices
 from latentjax.errors import InputError
 from latentjax.features.backbones import Backbone
 from latentjax.runtime import hosts, machine
-from latentjax.runtime.outputs import writing
+from latentjax.runtime.cache import Cache
 
 # Raise this when the same pixels and weights come to give other features.
 FEATURE_VERSION = 1
@@ -31,6 +30,8 @@ class SeriesFeatures(NamedTuple):
 
 
 def image_count(series: Series, triplets: bool) -> int:
+    if series.brain is not None:
+        return len(HEIGHTS_MM)
     return series.slices - 2 if triplets else series.slices
 
 
@@ -54,7 +55,7 @@ def encode_series(backbone: Backbone, series: Sequence[Series], triplets: bool, 
 
 
 def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title: str) -> SeriesFeatures:
-    cache = FeatureCache(backbone)
+    cache = Cache("features", (FEATURE_VERSION, backbone.identity, backbone.width), np.dtype("<f4"))
     total = sum(image_count(one, triplets) for one in series)
     features = np.empty((total, backbone.width), np.float32)
     slice_prints: list[np.ndarray] = []
@@ -84,7 +85,8 @@ def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title:
             cache.put(key, values)
         return len(batch)
 
-    with machine.progress(f"Encoding {title}", total, "image") as bar:
+    # Between their small products, the threads of NumPy's BLAS would spin on the cores that the backbone needs.
+    with threadpool_limits(1, "blas"), machine.progress(f"Encoding {title}", total, "image") as bar:
         images = uncached()
         batches = iter(lambda: list(islice(images, batch_size())), [])
         # With two threads, one batch is copied while the other is computed.
@@ -110,44 +112,10 @@ def batch_size() -> int:
     return (CPU_BATCH if jax.default_backend() == "cpu" else ACCELERATOR_BATCH) * jax.local_device_count()
 
 
-class FeatureCache:
-    """A file for each image, named by its preprocessed pixels, in a folder named by the backbone.
-
-    Files appear by renaming, so runs can share the cache. One that fails its checksum is computed again.
-    """
-
-    def __init__(self, backbone: Backbone) -> None:
-        recipe = repr((FEATURE_VERSION, backbone.identity, backbone.width, jax.default_backend()))
-        self._folder = machine.cache_folder() / "features" / hashlib.sha256(recipe.encode()).hexdigest()[:24]
-
-    def get(self, key: str) -> np.ndarray | None:
-        try:
-            stored = self._path(key).read_bytes()
-        except FileNotFoundError:
-            return None
-        intact = len(stored) > 4 and stored[:4] == _checksum(stored[4:])
-        return np.frombuffer(stored, "<f4", offset=4) if intact else None
-
-    def put(self, key: str, features: np.ndarray) -> None:
-        path, values = self._path(key), features.astype("<f4").tobytes()
-        partial = path.with_name(f".partial-{uuid.uuid4().hex}")
-        with writing(self._folder, machine.MOVE_CACHE):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(_checksum(values) + values)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
-
-    def _path(self, key: str) -> Path:
-        return self._folder / key[:2] / key[2:]
-
-
-def _checksum(values: bytes) -> bytes:
-    return zlib.crc32(values).to_bytes(4)
-
-
 def _load(series: Series) -> tuple[np.ndarray, list[bytes], np.ndarray]:
     slices = np.ascontiguousarray(series.load())
     digests = [hashlib.sha256(one.data).digest() for one in slices]
-    return slices, digests, print_slices(slices, digests)
+    if series.brain is None:
+        return slices, digests, print_slices(slices, digests)
+    # Alignment rounds differently on each machine, so a brain is known by the volume that it came from.
+    return slices, digests, print_slices(slices, [series.brain["digest"].tobytes()] * len(slices), shared_looks())

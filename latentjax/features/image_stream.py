@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from latentjax.data.cohort import IMAGE_SIZE, Series
+from latentjax.features.examples import Parts
 from latentjax.features.extraction import image_at
 from latentjax.runtime import machine
 from latentjax.runtime.outputs import writing
@@ -39,7 +40,7 @@ class ImageStream:
     the decoding of its whole volume each time, and memory does not grow with the cohort.
     """
 
-    def __init__(self, sources: Mapping[str, Sequence[tuple[Series, int]]], triplets: Sequence[str]) -> None:
+    def __init__(self, sources: Mapping[str, Sequence[Parts]], triplets: Sequence[str]) -> None:
         self._sources, self._triplets = sources, triplets
         self._folder = machine.cache_folder()
         with writing(self._folder, machine.MOVE_CACHE):
@@ -53,14 +54,18 @@ class ImageStream:
         with writing(self._folder, machine.MOVE_CACHE):
             self._file.close()
 
-    def images(self, modality: str, index: np.ndarray, warps: np.ndarray) -> np.ndarray:
-        """Pixels for `index` `[..., window]`, black where it is negative. A window's images share a warp."""
-        pixels = np.zeros((*index.shape, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
-        triplets = modality in self._triplets
+    def images(self, modality: str, index: np.ndarray, warps: np.ndarray, picks: np.ndarray) -> np.ndarray:
+        """Pixels `[..., window, parts, *image]` for the items `index` `[..., window]`, black where it is negative.
+
+        A window's images share a warp. Of the images whose mean a part is, its random number in `picks` takes one.
+        """
+        items, triplets = self._sources[modality], modality in self._triplets
+        pixels = np.zeros((*index.shape, len(items[0]), IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
         for place in map(tuple, np.argwhere(index >= 0)):
-            series, position = self._sources[modality][index[place]]
-            slices = self._slices(series, position, 3 if triplets else 1)
-            pixels[place] = warp(image_at(slices, 0, triplets), warps[place[:-1]])
+            for at, part in enumerate(items[index[place]]):
+                series, position, _ = part[picks[place[:-1]] % len(part)]
+                slices = self._slices(series, position, 3 if triplets else 1)
+                pixels[*place, at] = warp(image_at(slices, 0, triplets), warps[place[:-1]])
         return pixels
 
     def _slices(self, series: Series, first: int, count: int) -> np.ndarray:

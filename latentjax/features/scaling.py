@@ -51,10 +51,24 @@ def item_weights(examples: Examples, labels: Labels, cases: np.ndarray, name: st
 
 def known_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's weighted mean and spread over the rows where it is not NaN, or zeros if there are none."""
-    shares = weights[:, None] * ~np.isnan(values)
-    shares /= np.maximum(shares.sum(axis=0), 1e-30)
-    mean = np.nansum(shares * values, axis=0)
-    return mean, np.sqrt(np.nansum(shares * (values - mean) ** 2, axis=0))
+    gaps, weights = np.isnan(values), weights.astype(np.promote_types(values.dtype, np.float32))
+    whole = not gaps.any()
+    totals = np.maximum(weights.sum() if whole else np.einsum("i,ij->j", weights, ~gaps), 1e-30)
+    mean = weights @ (values if whole else np.where(gaps, 0, values)) / totals
+    apart = values - mean
+    apart[gaps] = 0
+    return mean, np.sqrt(weights @ np.square(apart, out=apart) / totals)
+
+
+def standardising(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`known_moments` of many columns of one kind, with a floor under the spread."""
+    mean, spread = known_moments(values, weights)
+    return mean, _floored_spread(spread**2)
+
+
+def _floored_spread(variance: np.ndarray) -> np.ndarray:
+    """The floor keeps a feature that is all but dead in training from dominating when it fires later."""
+    return np.sqrt(variance + 0.01 * variance.mean() + 1e-12).astype(np.float32)
 
 
 def feature_moments(
@@ -68,9 +82,7 @@ def feature_moments(
         values = items[block].astype(np.float64)
         mean += np.einsum("i,ij->j", weights[block], values)
         square += np.einsum("i,ij,ij->j", weights[block], values, values)
-    variance = np.maximum(square - mean**2, 0)
-    # The floor keeps a channel that is all but dead in training from dominating when it fires later.
-    return mean.astype(np.float32), np.sqrt(variance + 0.01 * variance.mean() + 1e-12).astype(np.float32)
+    return mean.astype(np.float32), _floored_spread(np.maximum(square - mean**2, 0))
 
 
 def feature_relevance(values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:

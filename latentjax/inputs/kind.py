@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from latentjax.checks.score_profile import ScoreProfile
-from latentjax.data.cohort import Cohort, Series
+from latentjax.data.cohort import Cohort
 from latentjax.data.splits import Labels
-from latentjax.features.examples import Examples
+from latentjax.features.examples import Examples, Parts
 from latentjax.models.layers import Input
 
 
@@ -17,7 +17,7 @@ class EncodedInput(NamedTuple):
 
     features: np.ndarray
     windows: list[np.ndarray]
-    sources: Sequence[tuple[Series, int]] = ()
+    sources: Sequence[Parts] = ()
     slice_prints: Sequence[tuple[int, np.ndarray]] = ()
 
 
@@ -45,11 +45,15 @@ class EncodedCases(NamedTuple):
 
 
 class InputKind(Protocol):
-    """One input of a network: a modality of scans, or the scores."""
+    """One input of a network: a modality's images, what is measured on them, or the scores."""
 
     @property
     def name(self) -> str:
         """Its key in `Examples` and in a network's inputs."""
+
+    @property
+    def modality(self) -> str:
+        """What users know it as. The slices, voxels and ratios of one scan share this."""
 
     @property
     def unusual(self) -> str:

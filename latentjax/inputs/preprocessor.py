@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from latentjax.data.cohort import Cohort
-from latentjax.data.head_mask import head_alone
 from latentjax.data.slice_prints import SLICE_PRINT
 from latentjax.errors import InputError
 from latentjax.features.backbones import Backbone
 from latentjax.features.examples import Examples, combine_windows
-from latentjax.features.extraction import image_at
 from latentjax.inputs.kind import InputKind
+from latentjax.inputs.measures import Measures
 from latentjax.inputs.scans import Scans
 from latentjax.inputs.scores import Columns, Scores
 from latentjax.models.layers import SCORES
@@ -20,23 +19,43 @@ from latentjax.models.layers import SCORES
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
-    """`triplets` are the modalities that are read as triplets of slices, `window` of them in one example."""
+    """Which inputs a model has, and how each is made.
+
+    Attributes:
+        triplets: The modalities that are read as triplets of slices. They and the aligned ones have `window` items
+            in one example.
+        pooled: Whether a case's images are pooled into one example.
+        aligned: The modalities that are aligned to the template, and `striatal` those of them that are DaT scans.
+    """
 
     modalities: tuple[str, ...] = ()
     triplets: tuple[str, ...] = ()
     window: int = 1
     backbone: Backbone | None = None
     columns: Columns = field(default_factory=dict)
+    pooled: bool = False
+    aligned: tuple[str, ...] = ()
+    striatal: tuple[str, ...] = ()
+
+    @property
+    def scans(self) -> list[Scans]:
+        windows = dict.fromkeys((*self.triplets, *self.aligned), self.window)
+        return [
+            Scans(name, name in self.triplets, windows.get(name, 1), self.backbone, self.pooled, name in self.aligned)
+            for name in self.modalities
+            if self.backbone is not None
+        ]
+
+    @property
+    def measures(self) -> list[Measures]:
+        return [Measures(name, "voxels") for name in self.aligned] + [
+            Measures(name, "ratios") for name in self.striatal
+        ]
 
     @property
     def kinds(self) -> list[InputKind]:
         """The inputs of the network, in order."""
-        kinds: list[InputKind] = [
-            Scans(name, name in self.triplets, self.window if name in self.triplets else 1, self.backbone)
-            for name in self.modalities
-            if self.backbone is not None
-        ]
-        return [*kinds, Scores(self.columns)] if self.columns else kinds
+        return [*self.scans, *self.measures, *[Scores(self.columns)] * bool(self.columns)]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -65,14 +84,8 @@ class Preprocessor:
         """With only these modalities and columns."""
         modalities = tuple(name for name in self.modalities if name in names)
         columns = {name: categories for name, categories in self.columns.items() if name in names}
-        return replace(self, modalities=modalities, backbone=self.backbone if modalities else None, columns=columns)
-
-    def images(self, examples: Examples, row: int) -> dict[str, np.ndarray]:
-        """The head in the image at the middle of an example's window, for each modality that it has."""
-        images = {}
-        for modality in self.modalities:
-            window = examples.index[modality][row]
-            if window[0] >= 0:
-                series, position = examples.sources[modality][window[len(window) // 2]]
-                images[modality] = head_alone(image_at(series.load(), position, modality in self.triplets))
-        return images
+        aligned, striatal = (tuple(name for name in some if name in names) for some in (self.aligned, self.striatal))
+        backbone = self.backbone if modalities else None
+        return replace(
+            self, modalities=modalities, backbone=backbone, columns=columns, aligned=aligned, striatal=striatal
+        )

@@ -24,7 +24,7 @@ class Scores:
     """A case has one example, the mean of its rows. Networks do better on that than on each row, pooled."""
 
     columns: Columns
-    name = SCORES
+    name = modality = SCORES
     unusual = score_profile.OUT_OF_RANGE
 
     @property

@@ -1,4 +1,4 @@
-"""One network over scans and scores."""
+"""One network over several kinds of input."""
 
 from collections.abc import Mapping
 
@@ -10,19 +10,18 @@ from latentjax.models.layers import Input, Output
 
 
 class Fusion(nn.Module):
-    """Adds the evidence of a scan head and an ensemble, and sets their latents side by side.
+    """Adds the evidence of its `parts`, such as a scan head and an ensemble, and sets their latents side by side.
 
-    The constants `trust` and `latent_scale` hold a factor for each of the two.
+    The constants `trust` and `latent_scale` hold a factor for each part.
     """
 
-    scans: nn.Module
-    scores: nn.Module
+    parts: tuple[nn.Module, ...]
 
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
         trust: jax.Array = self.get_variable("constants", "trust")
         scale: jax.Array = self.get_variable("constants", "latent_scale")
-        scans, scores = self.scans(inputs), self.scores(inputs)
+        outputs = [part(inputs) for part in self.parts]
         return Output(
-            trust[0] * scans.logits + trust[1] * scores.logits,
-            jnp.hstack([scale[0] * scans.latent, scale[1] * scores.latent]),
+            sum(trust[at] * output.logits for at, output in enumerate(outputs)),
+            jnp.hstack([scale[at] * output.latent for at, output in enumerate(outputs)]),
         )

@@ -9,6 +9,17 @@ import numpy as np
 
 # The name of the input that holds scores. Scans go by their modality.
 SCORES = "scores"
+# What can be measured on an aligned modality.
+MEASURES = ("voxels", "ratios")
+
+
+def measure_name(modality: str, measure: str) -> str:
+    return f"{modality}/{measure}"
+
+
+def is_images(name: str) -> bool:
+    """Whether an input holds a backbone's features."""
+    return name != SCORES and not name.endswith(tuple(measure_name("", measure) for measure in MEASURES))
 
 
 class Input(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 from latentjax.data.cohort import Cohort
 from latentjax.data.head_mask import head_alone
 from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.pictures import shown_images, telling_places
 from latentjax.diagnosis.prediction import Diagnoses
 from latentjax.diagnosis.prototypes import Prototype
 from latentjax.features.examples import Examples
@@ -29,9 +30,10 @@ def write_subjects_page(model: Model, cohort: Cohort, examples: Examples, diagno
     """Each case of `cohort` beside the exemplar of its prototype, with the referred ones first."""
 
     def pictures(row: int) -> dict[str, list[str]]:
-        images = model.preprocessor.images(examples, row)
-        return {name: scan_pictures(model, name, image) for name, image in images.items()}
+        images = shown_images(model.network, model.preprocessor, examples, row)
+        return {name: scan_pictures(model, name, image, cards["places"]) for name, image in images.items()}
 
+    cards = card_values(model, model.positive)
     table = diagnoses.table
     details = zip(
         table.assign(unanswered=diagnoses.unanswered).to_dict("records"),
@@ -47,20 +49,25 @@ def write_subjects_page(model: Model, cohort: Cohort, examples: Examples, diagno
         synthetic="synthetic" in table,
         cases=sorted(cases, key=lambda case: not case["row"]["refer"]),
         unread=sorted(unread),
-        **card_values(model, model.positive),
+        **cards,
     )
 
 
 def card_values(model: Model, positive: str | None) -> dict[str, Any]:
     """What the template of the cards needs."""
     cards, images = model.prototypes.cards, model.prototypes.images
+    places = telling_places(model)
     return {
+        "places": places,
         "model": model,
         "colours": class_colours(model.classes, positive),
         "shown_scores": _telling_scores(cards, SCORES_ON_CARD),
         # Format 1 stored exemplars unmasked, with any text beside the head, so they are masked here.
         "exemplars": [
-            {name: scan_pictures(model, name, head_alone(each[at])) for name, each in images.items()}
+            {
+                name: scan_pictures(model, name, head_alone(each[at]) if each.ndim == 4 else each[at], places)
+                for name, each in images.items()
+            }
             for at in range(len(cards))
         ],
     }

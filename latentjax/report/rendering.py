@@ -4,6 +4,7 @@ import base64
 import colorsys
 import functools
 import io
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from latentjax.alignment.brains import CHECKED_MM
+from latentjax.alignment.pictures import brain_views
 from latentjax.diagnosis.model import Model
 
 # From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -31,10 +34,13 @@ def class_colours(classes: tuple[str, ...], positive: str | None) -> dict[str, s
     return {name: colours.get(name, DISEASE) for name in classes}
 
 
-def scan_pictures(model: Model, modality: str, image: np.ndarray) -> list[str]:
-    """One input of the backbone as data addresses: three slices, one image, or none if it is black."""
+def scan_pictures(model: Model, modality: str, image: np.ndarray, places: Mapping[str, Sequence[int]]) -> list[str]:
+    """As data addresses: a brain's three planes through its place, three slices, one image, or none if it is black."""
     if not image.any():
         return []
+    if image.ndim == 1:
+        # A student shows its teacher's other modalities too, and has no place of its own for them.
+        return [_address(view) for view in brain_views(image, places.get(modality, CHECKED_MM))]
     is_triplet, is_dat = (
         modality in map(str.lower, names) for names in (model.reading.triplets, model.reading.striatal)
     )

@@ -58,9 +58,11 @@ def ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def side_by_side(what: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map` for work that runs compiled programs, with a progress bar."""
-    threads = concurrent_programs()
+def side_by_side(
+    what: str, work: Callable[[Item], Result], items: Sequence[Item], threads: int = 0
+) -> Iterator[Result]:
+    """`map` for work that runs compiled programs, with a progress bar. Give `threads` only if each uses one device."""
+    threads = threads or concurrent_programs()
     with progress(what, len(items), "job") as bar:
         # With several devices all programs start from one thread, and so in the same order on each device.
         for result in ahead(work, items, threads) if threads > 1 else map(work, items):

@@ -27,9 +27,10 @@ from latentjax.models.bridge import Bridged, Narrowed, WithTeacher
 from latentjax.models.flat import Flat
 from latentjax.models.fusion import Fusion
 from latentjax.models.layers import SCORES, Input
+from latentjax.models.linear_head import LinearHead
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
-from latentjax.storage.schema import Format2
+from latentjax.storage.schema import Format3
 from latentjax.training.inference import run_on_batch
 from latentjax.transforms.calibration import Calibration
 
@@ -37,6 +38,7 @@ from latentjax.transforms.calibration import Calibration
 MODULES: dict[str, type[nn.Module]] = {
     "scan_head": ScanHead,
     "ensemble": Ensemble,
+    "linear_head": LinearHead,
     "fusion": Fusion,
     "bridged": Bridged,
     "heir": WithTeacher,
@@ -75,13 +77,15 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     leaves, structure = jax.tree.flatten(tree)
     # Orbax refuses empty arrays, so the tree describes those itself.
     places = [at if np.size(leaf) else f"{leaf.dtype} {list(leaf.shape)}" for at, leaf in enumerate(leaves)]
-    stored = Format2.model_validate(
+    stored = Format3.model_validate(
         {name: getattr(model, name) for name in (*_AS_THEY_ARE, "calibration", "referral")}
         | {name: dataclasses.asdict(getattr(model, name)) for name in ("reading", "settings")}
         | {
-            "reach": {name: model.ranges[name].reach for name in preprocessor.modalities},
+            "reach": {name: known.reach for name, known in model.ranges.items() if name != SCORES},
             "modalities": preprocessor.modalities,
             "triplets": preprocessor.triplets,
+            "aligned": preprocessor.aligned,
+            "striatal": preprocessor.striatal,
             "columns": list(preprocessor.columns.items()),
             "backbone": backbone
             and {"digest": backbone.digest if isinstance(backbone, Pretrained) else backbone.identity},
@@ -98,7 +102,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def put_together(
-    stored: Format2,
+    stored: Format3,
     arrays: dict[str, np.ndarray],
     weights: str | None,
     own: Sequence[nn.Module],
@@ -136,6 +140,9 @@ def put_together(
             settings.window,
             backbone,
             dict(stored.columns),
+            settings.pool_slices,
+            stored.aligned,
+            stored.striatal,
         ),
         network=network,
         prototypes=Prototypes(
@@ -188,7 +195,7 @@ def _fingerprints(columns: tuple[str, ...], traces: Any, **hashes: np.ndarray) -
 def _describe(value: Any, own: list[nn.Module]) -> Any:
     """A module as JSON. Each distinct one of the user's own is added to `own`, and described by its place there."""
     if not isinstance(value, nn.Module):
-        return value
+        return [_describe(part, own) for part in value] if isinstance(value, tuple) else value
     if type(value) not in MODULES.values():
         own += [value] * (value not in own)
         return {"kind": OWN, "number": own.index(value), "name": type(value).__name__}

@@ -16,9 +16,9 @@ from latentjax.features.backbones import Backbone
 from latentjax.runtime.array_files import load_tree, save_tree
 from latentjax.runtime.outputs import PathLike, as_path
 from latentjax.storage.contents import put_together, take_apart
-from latentjax.storage.schema import Format1, Format2, to_format_2
+from latentjax.storage.schema import Format3, newest
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, ARRAYS = "model.json", "arrays"
 
 
@@ -70,7 +70,7 @@ def load_model(
     return model
 
 
-def _read(folder: Path) -> tuple[Format2, dict[str, np.ndarray], str]:
+def _read(folder: Path) -> tuple[Format3, dict[str, np.ndarray], str]:
     """A folder's content in the newest format, its arrays and its identity."""
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is not a model: it has no {MANIFEST}. Give the folder that train wrote.")
@@ -80,7 +80,7 @@ def _read(folder: Path) -> tuple[Format2, dict[str, np.ndarray], str]:
             arrays, content, first = load_tree(folder / ARRAYS), stored["model"], stored["format"] == 1
             if _digest(content, arrays) != stored["identity" if first else "checksum"]:
                 raise ValueError("its checksum does not match")
-            return to_format_2(Format1(**content)) if first else Format2(**content), arrays, stored["identity"]
+            return newest(stored["format"], content), arrays, stored["identity"]
     except Exception as error:  # Orbax and TensorStore report damage with many kinds of error.
         cause = str(error).partition("\n")[0][:120]
         raise InputError(f"The model {folder} is damaged ({cause}). Copy it again, whole.") from None

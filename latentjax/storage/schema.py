@@ -73,6 +73,48 @@ class Format2(Format1):
     reach: dict[str, float]
 
 
+class Format3(Format2):
+    """`aligned` modalities have their voxels among the inputs, and `striatal` ones their ratios too.
+
+    `reach` covers those inputs, and a fusion has any number of `parts`.
+    """
+
+    aligned: tuple[str, ...]
+    striatal: tuple[str, ...]
+
+
+def newest(number: int, content: dict[str, Any]) -> Format3:
+    """The content of a model of format `number`, through every migration since."""
+    stored: Any = (Format1, Format2, Format3)[number - 1](**content)
+    for migrate in (to_format_2, to_format_3)[number - 1 :]:
+        stored = migrate(stored)
+    return stored
+
+
+def to_format_3(old: Format2) -> Format3:
+    module, params, constants = _with_parts(old.module, old.arrays["params"], old.arrays["constants"])
+    changes: Any = {
+        "settings": old.settings | {"align": False, "pool_slices": False},
+        "module": module,
+        "arrays": old.arrays | {"params": params, "constants": constants},
+    }
+    return Format3(**dict(old) | changes, aligned=(), striatal=())
+
+
+def _with_parts(module: dict[str, Any], *trees: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+    """A module and its variables, where format 2 called a fusion's two parts `scans` and `scores`."""
+    module, trees = dict(module), tuple(map(dict, trees))
+    if module["kind"] == "fusion":
+        for tree in trees:
+            tree["parts_0"], tree["parts_1"] = tree.pop("scans"), tree.pop("scores")
+        return {"kind": "fusion", "parts": [module["scans"], module["scores"]]}, *trees
+    for name in {"student", "own", "teacher", "whole"} & set(module):
+        module[name], *inner = _with_parts(module[name], *(tree[name] for tree in trees))
+        for tree, own in zip(trees, inner, strict=True):
+            tree[name] = own
+    return module, *trees
+
+
 def to_format_2(old: Format1) -> Format2:
     limits = old.referral.novelty if old.referral else {}
     arrays: Any = old.arrays | {"profile": None, "outputs": None, "constants": _renamed(old.arrays["constants"])}

@@ -25,7 +25,7 @@ from latentjax.training.loop import Batch, shared_adamw, train
 
 @dataclass(frozen=True)
 class TuningLoss:
-    """`GridLoss` on features made from the batch's own `pixels`, `[rows, classes, window, *image]`.
+    """`GridLoss` on features made from the batch's own `pixels`, `[rows, classes, window, parts, *image]`.
 
     The images of every modality are shared out among the devices, so each passes through the backbone once.
     The features of those that run across the grid are then gathered.
@@ -40,7 +40,10 @@ class TuningLoss:
         images = [each.reshape(-1, *each.shape[-3:]) for each in pixels.values()]
         joined: Any = self.backbone.apply({"params": frozen | params["backbone"]}, jnp.concatenate(images))
         ends = np.cumsum([len(each) for each in images])
-        features = dict(zip(pixels, jnp.split(joined, ends[:-1]), strict=True))
+        features = {
+            name: own.reshape(-1, each.shape[-4] * own.shape[-1])
+            for (name, each), own in zip(pixels.items(), jnp.split(joined, ends[:-1]), strict=True)
+        }
         for name in batch.shared:
             features[name] = jax.lax.all_gather(features[name], machine.DEVICE_AXIS, tiled=True)
         rows = {"drawn": _in_order(batch.rows["drawn"]), "weight": batch.rows["weight"]}
@@ -104,15 +107,16 @@ def _draw(
     grid_settings = dataclasses.replace(settings, pairs=settings.tune_pairs)
     rows, shared = draw_grids(examples, labels, cases, modalities, grid_settings, rng, steps)
     wanted = {}
-    for name, (index, _) in {**rows["drawn"], **shared}.items():
+    for name, (index, seeds) in {**rows["drawn"], **shared}.items():
         index = index.reshape(steps, -1, *index.shape[3:])
         # Counted from 1, so that the zeros which pad a batch ask for no image.
-        wanted[name] = index + 1, draw_warps(rng, index.shape[:-1], settings.augment, settings.flip)
+        warps = draw_warps(rng, index.shape[:-1], settings.augment, settings.flip)
+        wanted[name] = index + 1, warps, seeds.reshape(index.shape[:-1])
     return Batch({**rows, "pixels": wanted}, shared)
 
 
 def _fetch(stream: ImageStream, rows: Any) -> Any:
-    pixels = {name: stream.images(name, index - 1, warps) for name, (index, warps) in rows["pixels"].items()}
+    pixels = {name: stream.images(name, index - 1, *how) for name, (index, *how) in rows["pixels"].items()}
     return {**rows, "pixels": pixels}
 
 

@@ -113,7 +113,7 @@ def _scaling(study: Study, cases: np.ndarray, name: str) -> np.ndarray:
     """The least, greatest and mean value of each feature, and the reciprocal of its spread."""
     weights = item_weights(study.examples, study.labels, cases, name)
     used = study.examples.features[name][weights > 0]
-    (centre, spread), values = known_moments(used, weights[weights > 0]), np.ma.masked_invalid(used)
+    (centre, spread), values = known_moments(used.astype(float), weights[weights > 0]), np.ma.masked_invalid(used)
     low, high = values.min(axis=0), values.max(axis=0)
     return np.ma.stack([low, high, centre, (high > low) / spread]).filled(0).astype(np.float32)
 

@@ -14,7 +14,7 @@ from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples, gather
 from latentjax.features.sampling import draw_by_class
 from latentjax.features.scaling import fit_scaling
-from latentjax.models.layers import SCORES, Input, initial_params
+from latentjax.models.layers import Input, initial_params, is_images
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
 from latentjax.training.checkpoints import Track
@@ -48,7 +48,7 @@ def train_scan_head(
 ) -> Network:
     """A head trained on the labelled ones of `cases`. Nothing else in `examples` touches it."""
     cases = labels.labelled(cases)
-    modalities = tuple(name for name in examples.features if name != SCORES)
+    modalities = tuple(name for name in examples.features if is_images(name))
     head = ScanHead(modalities, len(labels.classes), settings.dense, settings.recurrent, settings.dropout)
     constants = fit_scaling(examples, labels, cases, modalities, settings.relevance)
     features = {modality: examples.features[modality] for modality in modalities}

@@ -1,7 +1,8 @@
 """The protocol of learners: training sets in, networks out."""
 
+import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples, case_weights
 from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.models.layers import Output
 from latentjax.models.network import Network
 from latentjax.runtime import machine
 from latentjax.training.inference import run_network
@@ -40,10 +42,23 @@ class Trained:
     preprocessor: Preprocessor
     examples: Examples
 
-    def pooled(self, cases: np.ndarray, method: str = "__call__") -> np.ndarray:
-        """Each case's mean logits."""
-        result = run_network(self.network, self.examples, self.examples.rows(cases), method)
-        return self.examples.pool(result.logits if method == "__call__" else result, cases)
+    @functools.cached_property
+    def _outputs(self) -> Output:
+        return run_network(self.network, self.examples, np.arange(len(self.examples.case)))
+
+    def outputs(self, cases: np.ndarray) -> Output:
+        """For `examples.rows(cases)`. The network is run once, however many steps of fitting ask."""
+        return Output(*(each[self.examples.rows(cases)] for each in self._outputs))
+
+    def pooled(self, cases: np.ndarray, method: str | None = None) -> np.ndarray:
+        """Each case's mean logits, or its mean of what another `method` of the network gives."""
+        rows = self.examples.rows(cases)
+        return self.examples.pool(
+            run_network(self.network, self.examples, rows, method) if method else self.outputs(cases).logits, cases
+        )
+
+    def with_constants(self, **constants: np.ndarray) -> "Trained":
+        return replace(self, network=replace(self.network, constants=self.network.constants | constants))
 
 
 # A final network, then the networks of its inner folds, which calibrate it.
@@ -75,6 +90,6 @@ def held_out(nested: NestedNetworks, labels: Labels) -> tuple[np.ndarray, np.nda
     return labels.codes[cases], case_weights(labels.subjects[cases])
 
 
-def out_of_fold(nested: NestedNetworks, method: str = "__call__") -> np.ndarray:
+def out_of_fold(nested: NestedNetworks, method: str | None = None) -> np.ndarray:
     """Pooled logits in the order of `held_out`."""
     return np.concatenate([trained.pooled(trained.training_set.held_out, method) for trained in nested[1:]])

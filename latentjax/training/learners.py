@@ -1,10 +1,11 @@
-"""The built-in learners: heads on scans, with or without fine-tuning, ensembles on scores, and their fusion."""
+"""The built-in learners: heads on images or on voxels, fine-tuning, ensembles on scores, and their fusion."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from latentjax.data.splits import Labels, stratified_folds
 from latentjax.features.backbones import Pretrained
@@ -15,8 +16,8 @@ from latentjax.runtime import machine
 from latentjax.training.ensembles import train_ensembles
 from latentjax.training.fine_tuning import fine_tune
 from latentjax.training.heads import train_scan_head
-from latentjax.training.inference import run_network
 from latentjax.training.learner import Learner, NestedNetworks, NestedSets, Trained, TrainingSet, held_out, out_of_fold
+from latentjax.training.linear import fit_linear_head
 from latentjax.training.study import Study
 from latentjax.transforms.calibration import fit_slopes, log_softmax
 
@@ -37,10 +38,22 @@ def learn(
 
 
 def _built_in(study: Study) -> Learner:
-    scans = FineTuningLearner() if study.settings.fine_tune else HeadLearner()
-    if not study.preprocessor.modalities:
-        return EnsembleLearner()
-    return FusionLearner(scans, EnsembleLearner()) if study.preprocessor.columns else scans
+    preprocessor, scans = study.preprocessor, FineTuningLearner() if study.settings.fine_tune else HeadLearner()
+    parts: list[Learner] = [scans] if preprocessor.modalities else []
+    parts += [LinearLearner(kind.name) for kind in preprocessor.measures]
+    parts += [EnsembleLearner()] if preprocessor.columns else []
+    return FusionLearner(tuple(parts)) if len(parts) > 1 else parts[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearLearner(Learner):
+    """On the input `name`, which has one item for each case."""
+
+    name: str
+
+    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+        cases = training_set.cases[study.examples.has(self.name)[training_set.cases]]
+        return fit_linear_head(self.name, study.examples.features[self.name], study.labels, cases)
 
 
 class HeadLearner(Learner):
@@ -90,8 +103,7 @@ class EnsembleLearner(Learner):
             if len(nested) > 1:
                 members = out_of_fold(nested, "member_logits")
                 weights, best = choose_members(members, *held_out(nested, study.labels), study.settings.least_members)
-                for trained in nested:
-                    trained.network.constants.update(weights=weights, best=best)
+                nested = [trained.with_constants(weights=weights, best=best) for trained in nested]
             yield nested
 
 
@@ -121,26 +133,31 @@ def choose_members(
 class FusionLearner(Learner):
     """Each part is trusted as far as it earned out of fold, and its latent counts as much as its evidence."""
 
-    scans: Learner
-    scores: Learner
+    parts: tuple[Learner, ...]
 
     def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
-        for scans, scores in zip(self.scans.fit_all(study, sets), self.scores.fit_all(study, sets), strict=True):
-            yield _fuse(scans, scores, study.labels)
+        # The parts are trained side by side, so threads within a product would only wait for each other.
+        with threadpool_limits(1, "blas"):
+            for parts in zip(*(part.fit_all(study, sets) for part in self.parts), strict=True):
+                yield _fuse(parts, study.labels)
 
 
-def _fuse(scans: NestedNetworks, scores: NestedNetworks, labels: Labels) -> NestedNetworks:
-    trust = np.ones(2)
-    if len(scans) > 1:
-        trust, _ = fit_slopes(np.stack([out_of_fold(scans), out_of_fold(scores)]), *held_out(scans, labels))
+def _fuse(nested_parts: Sequence[NestedNetworks], labels: Labels) -> NestedNetworks:
+    trust = np.ones(len(nested_parts))
+    if len(nested_parts[0]) > 1:
+        trust, _ = fit_slopes(
+            np.stack([out_of_fold(part) for part in nested_parts]), *held_out(nested_parts[0], labels)
+        )
     fused = []
-    for parts in zip(scans, scores, strict=True):
+    for parts in zip(*nested_parts, strict=True):
         scale = []
         for part in parts:
-            logits, latent = run_network(part.network, part.examples, part.examples.rows(part.training_set.cases))
+            logits, latent = part.outputs(part.training_set.cases)
             evidence = logits - logits.mean(axis=1, keepdims=True)
             scale.append(np.sqrt(evidence.var(axis=0).sum() / (latent.var(axis=0).sum() + 1e-12)))
-        networks = {"scans": parts[0].network, "scores": parts[1].network}
-        network = join_networks(Fusion, networks, trust=trust.astype("f4"), latent_scale=(trust * scale).astype("f4"))
+        # These are the names that Flax gives the modules in a tuple.
+        networks = {f"parts_{at}": part.network for at, part in enumerate(parts)}
+        constants = {"trust": trust.astype("f4"), "latent_scale": (trust * scale).astype("f4")}
+        network = join_networks(lambda **modules: Fusion(tuple(modules.values())), networks, **constants)
         fused.append(dataclasses.replace(parts[0], network=network))
     return fused

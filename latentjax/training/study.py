@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from latentjax.alignment.cohorts import striatal_among
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.data.cohort import Cohort
@@ -62,8 +63,17 @@ def prepare(cohort: Cohort, reading: Reading, settings: Settings, backbone: Back
     # Settings are stored, and a folder's path would say where, and often by whom, the model was trained.
     if backbone is None or (settings.weights and Path(settings.weights).is_dir()):
         settings = replace(settings, weights=None)
-    triplets = tuple(name for name in cohort.modalities if name in map(str.lower, reading.triplets))
-    preprocessor = Preprocessor(cohort.modalities, triplets, settings.window, backbone, columns_of(cohort.scores))
+    aligned = cohort.aligned
+    preprocessor = Preprocessor(
+        cohort.modalities,
+        tuple(name for name in cohort.modalities if name in map(str.lower, reading.triplets) and name not in aligned),
+        settings.window,
+        backbone,
+        columns_of(cohort.scores),
+        settings.pool_slices,
+        aligned,
+        striatal_among(aligned, reading),
+    )
     return Study(cohort, reading, settings, preprocessor, preprocessor(cohort), labels, positive)
 
 

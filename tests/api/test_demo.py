@@ -14,9 +14,9 @@ def test_the_demo_runs_every_command_and_says_that_its_data_is_synthetic(
     monkeypatch.setitem(training._HEADS, ("default", "sae"), small)
     assert main(["demo", "--out", str(out := tmp_path / "demo"), "--weights", random_weights]) == 0
     printed = capsys.readouterr().out
-    assert printed.startswith("All data here is SYNTHETIC") and printed.count("\n== ") == 9
+    assert printed.startswith("All data here is SYNTHETIC") and printed.count("\n== ") == 11
     assert {path.parent.name for path in out.glob("*/model.json")} == {
         *("model", "model_annotated", "model_updated", "model_mri", "model_fused")
     }
-    assert [json.loads(path.read_text())["synthetic"] for path in out.glob("*/metrics.json")] == [True] * 3
+    assert [json.loads(path.read_text())["synthetic"] for path in out.glob("*/metrics.json")] == [True] * 4
     assert len(pd.read_csv(out / "predictions.csv")) == 30

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from latentjax.config.reading import Reading
-from latentjax.data.scans.contact_sheet import CAPTION, CELL_WIDTH, GAP, write_contact_sheet
 from latentjax.data.scans.folders import read_folder
 from latentjax.errors import InputError
+from latentjax.report.contact_sheets import CAPTION, CELL_WIDTH, GAP, write_contact_sheets
 
 
 def make(root, *folders, slices=3):
@@ -183,7 +183,7 @@ def test_bids_label_column_must_be_clear(bids):
 
 def test_contact_sheet_shows_the_network_input(tmp_path):
     cohort = read_folder(make(tmp_path / "data", "PD/a/mri", "HC/b/dat"), Reading())
-    pages = write_contact_sheet(cohort, Reading(), tmp_path / "sheet")
+    pages = write_contact_sheets(cohort, Reading(), tmp_path / "sheet")
     assert [page.name for page in pages] == ["dat_001.png", "mri_001.png"]
     page = np.asarray(Image.open(pages[1]))[2 * CAPTION :, GAP:]
     for column, pixels in enumerate(cohort.cases[0].scans["mri"][0].load()):

@@ -66,7 +66,7 @@ def write_spect(path, volume, step, cosines=AXIAL):
     )
 
 
-def dat_phantom(ratio, glands=0.0):
+def dat_phantom(ratio, glands=0.0, seed=0):
     """A synthetic head of 4 mm voxels, with its striata centred on slice 25.5."""
     grid = np.indices((44, 56, 56)).T * 4.0
 
@@ -77,7 +77,7 @@ def dat_phantom(ratio, glands=0.0):
     for side in (-1, 1):
         volume[ball((102, 100, 110 + 24 * side), (16, 22, 12))] = 100 * (1 + ratio)
         volume[ball((42, 110, 110 + 52 * side), (12, 16, 10))] += 100 * glands
-    return np.random.default_rng(0).poisson(volume + 2).astype(np.uint16)
+    return np.random.default_rng(seed).poisson(volume + 2).astype(np.uint16)
 
 
 @pytest.fixture
@@ -286,7 +286,9 @@ def test_a_dicom_cohort_goes_through_every_command_and_leaves_no_header_behind(s
             place.mkdir(parents=True)
             volume = rng.integers(0, 511, (3, 12, 10)).astype(np.uint16)
             write_series(place / "mri", volume, SeriesDescription="SECRET t1", PatientID="SECRET")
-            write_spect(place / "dat" / "spect.dcm", dat_phantom((1 if at % 2 else 4) + rng.random()), 4)
+            write_spect(
+                place / "dat" / "spect.dcm", dat_phantom((1 if at % 2 else 4) + rng.random(), seed=first + at), 4
+            )
         return tmp_path / name
 
     old, new, out = write_cohort("old", 8, 0), write_cohort("new", 4, 100), tmp_path / "out"
@@ -307,5 +309,5 @@ def test_a_dicom_cohort_goes_through_every_command_and_leaves_no_header_behind(s
     table = latentjax.predict(model, tmp_path / "forms", out / "predictions.csv", page=out / "subjects.html")
     assert (len(table), len(table.drop(columns="subject").drop_duplicates())) == (3, 1)
 
-    for file in (*out.rglob("*"), *(cache_folder() / "features").rglob("*")):
+    for file in (*out.rglob("*"), *cache_folder().glob("[fb]*/*/*/*")):
         assert file.is_dir() or b"SECRET" not in file.read_bytes(), file

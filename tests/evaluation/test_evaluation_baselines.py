@@ -41,7 +41,15 @@ def scan_study(changes=None):
         case,
     )
     cohort = Cohort(tuple(cases))
-    return Study(cohort, Reading(), Settings(), Preprocessor(), examples, label_cases(cohort, ("a", "b")), "b")
+    return Study(
+        cohort,
+        Reading(),
+        Settings(),
+        Preprocessor(("dat", "mri"), backbone=object()),
+        examples,
+        label_cases(cohort, ("a", "b")),
+        "b",
+    )
 
 
 def test_each_baseline_finds_its_own_signal_and_no_other(monkeypatch):

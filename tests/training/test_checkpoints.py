@@ -13,11 +13,9 @@ import latentjax
 from experiments import evaluate_checkpoint
 from latentjax.api.checkpoints import load_checkpoint
 from latentjax.api.inputs import open_study
-from latentjax.config.training import Settings
 from latentjax.features import extraction
-from latentjax.features.backbones import pretrained
-from latentjax.features.extraction import FeatureCache
 from latentjax.features.image_stream import ImageStream
+from latentjax.runtime.cache import Cache
 from latentjax.storage.folders import identity
 from latentjax.training import checkpoints, heads, learners
 
@@ -133,7 +131,7 @@ def test_no_room_for_decoded_images_is_reported(new_phantom, options):
     study = open_study(new_phantom, options)
     stream = ImageStream(study.examples.sources, ["mri"])
     with pytest.raises(latentjax.InputError, match="no room"), files_of_at_most(30_000), closing(stream):
-        stream.images("mri", np.zeros((1, 1), int), np.zeros((1, 2, 3)))
+        stream.images("mri", np.zeros((1, 1), int), np.zeros((1, 2, 3)), np.zeros(1, int))
 
 
 def test_divergence_is_reported_and_spares_the_last_checkpoint(phantom, options, tmp_path, monkeypatch):
@@ -218,18 +216,18 @@ def test_extraction_goes_on_where_it_stopped(scan_model, new_phantom, tmp_path, 
 
 def test_runs_can_share_the_feature_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path))
-    backbone, values = pretrained(Settings(), "digest"), np.arange(50_000, dtype=np.float32)
-    FeatureCache(backbone).put("abcd", values)
+    cache, values = Cache("features", (), np.dtype("<f4")), np.arange(50_000, dtype=np.float32)
+    cache.put("abcd", values)
 
     def write_and_read(_):
-        FeatureCache(backbone).put("abcd", values)
-        np.testing.assert_array_equal(FeatureCache(backbone).get("abcd"), values)
+        cache.put("abcd", values)
+        np.testing.assert_array_equal(cache.get("abcd"), values)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write_and_read, range(100)))
     with pytest.raises(latentjax.InputError, match="LATENTJAX_CACHE"), files_of_at_most(30_000):
-        FeatureCache(backbone).put("abcd", values + 1)
-    np.testing.assert_array_equal(FeatureCache(backbone).get("abcd"), values)
+        cache.put("abcd", values + 1)
+    np.testing.assert_array_equal(cache.get("abcd"), values)
     (file,) = tmp_path.glob("features/*/*/*")
     file.write_bytes(file.read_bytes()[:-4])
-    assert FeatureCache(backbone).get("abcd") is None
+    assert cache.get("abcd") is None

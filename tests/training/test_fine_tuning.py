@@ -34,9 +34,9 @@ def tuned(study):
     shown, networks = set(), []
     images, learn = ImageStream.images, FineTuningLearner.tune
 
-    def watch_images(stream, modality, index, warps):
+    def watch_images(stream, modality, index, *how):
         shown.update(study.examples.case[np.isin(study.examples.index[modality][:, 0], index)].tolist())
-        return images(stream, modality, index, warps)
+        return images(stream, modality, index, *how)
 
     def watch_networks(*given):
         networks.append((learn(*given), set(shown)))
@@ -60,7 +60,7 @@ def test_each_fold_tunes_its_own_backbone_on_its_own_subjects(study, tuned):
 
 def test_a_tuned_backbone_never_reads_the_pretrained_features(study, tuned):
     trained, _ = tuned[1][0]
-    backbone, (series, position) = trained.preprocessor.backbone, study.examples.sources["mri"][3]
+    backbone, (series, position, _) = trained.preprocessor.backbone, study.examples.sources["mri"][3][0][0]
     image = image_at(series.load(), position, triplets=True)[None]
     direct = jax.jit(backbone.module.apply)({"params": backbone.tuned}, image)[0]
     np.testing.assert_allclose(trained.examples.features["mri"][3], direct, atol=1e-4)
@@ -155,17 +155,17 @@ def test_augmentation_keeps_left_and_right_unless_told(flip, sides):
 def test_a_series_is_decoded_once_and_only_when_drawn(study):
     loads = []
     sources = [
-        (dataclasses.replace(series, load=lambda series=series: loads.append(series) or series.load()), at)
-        for series, at in study.examples.sources["mri"]
+        [[(dataclasses.replace(series, load=lambda series=series: loads.append(series) or series.load()), at, None)]]
+        for (((series, at, _),),) in study.examples.sources["mri"]
     ]
     stream, index = ImageStream({"mri": sources}, ["mri"]), np.array([[4], [-1], [2], [4]])
     still = draw_warps(np.random.default_rng(0), (4,), 0.0, False)
-    batches = list(machine.ahead(lambda _: stream.images("mri", index, still), range(6), 3))
+    batches = list(machine.ahead(lambda _: stream.images("mri", index, still, np.arange(4)), range(6), 3))
     stream.close()
     assert len(loads) == 2
     for pixels in batches:
         assert not pixels[1].any()
-        np.testing.assert_array_equal(pixels[2, 0], image_at(sources[2][0].load(), 0, triplets=True))
+        np.testing.assert_array_equal(pixels[2, 0, 0], image_at(sources[2][0][0][0].load(), 0, triplets=True))
 
 
 def test_fine_tuning_that_cannot_be_done_is_refused():

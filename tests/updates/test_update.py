@@ -40,13 +40,13 @@ def fusion():
     stack = {name: {"kernel": draw(2, *shape), "bias": draw(2, shape[1])} for name, shape in layers.items()}
     encoding = BinEncoding(draw(4, 2) - 1, np.full((4, 2), 0.5, np.float32), draw(4, 3), draw(4, 3))
     constants = {
-        "scans": jax.tree.map(np.abs, of_scans["constants"]),
-        "scores": {"encoding_0": encoding._asdict(), "weights": np.float32([0.3, 0.7])},
+        "parts_0": jax.tree.map(np.abs, of_scans["constants"]),
+        "parts_1": {"encoding_0": encoding._asdict(), "weights": np.float32([0.3, 0.7])},
         "trust": np.float32([1, 2]),
         "latent_scale": np.float32([2, 1]),
     }
-    params = {"scans": of_scans["params"], "scores": {"group_0": stack}}
-    return Network(Fusion(scans, scores), params, constants), batch
+    params = {"parts_0": of_scans["params"], "parts_1": {"group_0": stack}}
+    return Network(Fusion((scans, scores)), params, constants), batch
 
 
 def zero_change(network, batch):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pydicom
+from nibabel.affines import from_matvec
 from pydicom.pixels import apply_color_lut
 
 from latentjax.data.cohort import LeftOut
@@ -21,7 +22,7 @@ from latentjax.data.scans.stack import LATER_VOLUMES, Stack, check_size
 SAME_DIRECTION = 1e-3
 SAME_PLACE_MM = 0.01
 EVEN_SPACING = 0.2
-TO_RIGHT_FRONT_TOP = np.diag([-1.0, -1.0, 1.0])
+TO_RIGHT_FRONT_TOP = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 class Slice(NamedTuple):
@@ -110,8 +111,14 @@ def _by_position(acquisition: Acquisition, frames: list[Frame], cosines: np.ndar
     step = (positions[earliest[-1]] - positions[earliest[0]]) / len(gaps) if len(gaps) else normal
     axes = np.column_stack([step, cosines[1] * stack.pixel[0], cosines[0] * stack.pixel[1]])
     with naming(stack.path, KIND):
-        turned = oriented(stack.name, stack.path, stack.shape, TO_RIGHT_FRONT_TOP @ axes, stack.read)
-    yield turned if frames[0].pixel and not acquisition.colour else replace(turned, step=None)
+        turned = oriented(
+            stack.name,
+            stack.path,
+            stack.shape,
+            TO_RIGHT_FRONT_TOP @ from_matvec(axes, positions[earliest[0]]),
+            stack.read,
+        )
+    yield turned if frames[0].pixel and not acquisition.colour else replace(turned, step=None, affine=None)
 
 
 def _read(slices: tuple[Slice, ...]) -> np.ndarray:

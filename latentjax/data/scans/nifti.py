@@ -38,7 +38,9 @@ def nifti_stacks(path: Path) -> Iterator[Stack | LeftOut]:
             return _first_volume(path, image_type).reshape(first, second, third).T[..., None]
 
         if header["sform_code"] or header["qform_code"]:
-            yield oriented(name, path, (third, second, first), unit * image.affine[:3, 2::-1], read)
+            yield oriented(
+                name, path, (third, second, first), np.diag([unit, unit, unit, 1]) @ image.affine[:, [2, 1, 0, 3]], read
+            )
         else:
             width, height, step = (unit * header["pixdim"][1:4]).tolist()
             yield Stack(name, path, (third, second, first), read, (height, width), step)

@@ -15,17 +15,15 @@ LOPSIDED = 2.013
 
 
 def oriented(
-    name: str, path: Path, shape: tuple[int, int, int], axes: np.ndarray, read: Callable[[], np.ndarray]
+    name: str, path: Path, shape: tuple[int, int, int], affine: np.ndarray, read: Callable[[], np.ndarray]
 ) -> Stack:
     """The volume that `read` returns, turned to its plane. An oblique one goes to the nearest axes.
 
     Args:
-        axes: Column `i` is one step along array axis `i`, in millimetres to the right, front and top.
+        affine: From the array's indices to millimetres to the right, front and top.
     """
-    affine = np.eye(4)
-    affine[:3, :3] = axes
     stored = orientations.io_orientation(affine)
-    sizes, spacing = np.array(shape), np.linalg.norm(axes, axis=0)
+    sizes, spacing = np.array(shape), np.linalg.norm(affine[:3, :3], axis=0)
     anatomical = np.argsort(stored[:, 0])
     plane = _plane(sizes[anatomical], spacing[anatomical])
     turn = orientations.ornt_transform(stored, orientations.axcodes2ornt(PLANES[plane]))
@@ -36,7 +34,16 @@ def oriented(
     def read_turned() -> np.ndarray:
         return orientations.apply_orientation(read(), turn)
 
-    return Stack(name, path, (slices, rows, columns), read_turned, (height, width), step, plane)
+    return Stack(
+        name,
+        path,
+        (slices, rows, columns),
+        read_turned,
+        (height, width),
+        step,
+        plane,
+        affine @ orientations.inv_ornt_aff(turn, shape),
+    )
 
 
 def _plane(sizes: np.ndarray, spacing: np.ndarray) -> str:

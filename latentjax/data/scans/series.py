@@ -3,14 +3,14 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from latentjax.config.reading import Reading
-from latentjax.data.cohort import LeftOut, Series
+from latentjax.data.cohort import LeftOut, Series, Volume
 from latentjax.data.scans.files import loose, modality_name, naming, natural_key, walk
 from latentjax.data.scans.pictures import picture_stacks
 from latentjax.data.scans.pixels import finite, to_eight_bits, to_squares
@@ -20,6 +20,8 @@ from latentjax.errors import InputError
 ENDINGS = {"picture": (".png", ".jpg", ".jpeg"), "nifti": (".nii", ".nii.gz"), "dicom": (".dcm", ".ima")}
 NOT_A_SCAN = "not a PNG, JPEG, DICOM or NIfTI file"
 TOO_SHORT = "fewer than 3 consecutive slices, so no triplet; --triplets= reads single images"
+# A volume that is thinner than the first is a slab, and one with coarser voxels than the second shows no anatomy.
+LEAST_BRAIN_MM, COARSEST_MM = 79.9, 10.1
 UNWANTED = {
     SURVEY: re.compile(r"survey|scout|locali[sz]er|topogram|(?<![a-z])loc(?![a-z])"),
     MASK: re.compile(r"(?<![a-z])((brain|deface)?mask|[dp]?seg|segmentation)s?(?![a-z])"),
@@ -110,8 +112,9 @@ def _select(stack: Stack, modality: str, reading: Reading) -> Series | str:
         return to_squares(to_eight_bits(values, keep_peak=dat), stack.pixel, grey=triplets)
 
     name, size = stack.name or modality, stack.shape[1:]
+    volume = _as_volume(stack) if len(kept) == stack.shape[0] else None
     if not (dat and stack.step and len(kept) > 1 and stack.plane in ("axial", None)):
-        return Series(name, len(kept), size, lambda: pixels(finite(stack.read()[kept.start : kept.stop])))
+        return Series(name, len(kept), size, lambda: pixels(finite(stack.read()[kept.start : kept.stop])), None, volume)
 
     from latentjax.data.scans.striatum import binding_ratio, find_striatum
 
@@ -127,7 +130,17 @@ def _select(stack: Stack, modality: str, reading: Reading) -> Series | str:
     def ratio() -> float:
         return binding_ratio(finite(stack.read())[..., 0], spacing, slices)
 
-    return Series(name, slices, size, load_slab, ratio)
+    return Series(name, slices, size, load_slab, ratio, volume)
+
+
+def _as_volume(stack: Stack) -> Callable[[], Volume] | None:
+    """Without an orientation a brain could still be found, but not which side of it is the left."""
+    if (affine := stack.affine) is None:
+        return None
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    if (spacing * stack.shape).min() < LEAST_BRAIN_MM or spacing.max() > COARSEST_MM:
+        return None
+    return lambda: Volume(finite(stack.read())[..., 0], affine)
 
 
 def _among(modality: str, names: tuple[str, ...]) -> bool:

@@ -17,7 +17,7 @@ MASK = "a mask or segmentation"
 LATER_VOLUMES = "volumes after the first of a time or diffusion series"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stack:
     """Consecutive slices as stored.
 
@@ -29,6 +29,7 @@ class Stack:
         pixel: Height and width of a pixel.
         step: Millimetres between slices. Set only for grey volumes whose `pixel` is in millimetres too.
         plane: `axial`, `coronal` or `sagittal`, where the file says.
+        affine: From slice, row and column to mm to the right, the front and the top, where the file says.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Stack:
     pixel: tuple[float, float] = (1.0, 1.0)
     step: float | None = None
     plane: str | None = None
+    affine: np.ndarray | None = None
 
 
 def check_size(path: Path, slices: int, rows: int, columns: int) -> None:

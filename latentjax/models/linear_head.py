@@ -1,0 +1,23 @@
+"""A linear network on one wide input, such as aligned voxels."""
+
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from latentjax.models.layers import Dense, Input, Output
+
+
+class LinearHead(nn.Module):
+    """Projects the input `source` to a latent of `width`, and that to logits. What is absent or NaN adds nothing."""
+
+    source: str
+    classes: int
+    width: int
+
+    @nn.compact
+    def __call__(self, inputs: Mapping[str, Input]) -> Output:
+        values, present = inputs[self.source]
+        centre, scale = (self.variables["constants"][name] for name in ("centre", "scale"))
+        latent = present[:, None] * Dense(self.width, name="latent")(jnp.nan_to_num((values[:, 0] - centre) * scale))
+        return Output(present[:, None] * Dense(self.classes, name="output")(latent), latent)

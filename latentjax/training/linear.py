@@ -1,0 +1,78 @@
+"""A linear head in closed form, for far more features than subjects. All the work is on the subjects' Gram matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from latentjax.data.splits import Labels
+from latentjax.features.examples import case_weights
+from latentjax.features.scaling import standardising
+from latentjax.models.linear_head import LinearHead
+from latentjax.models.network import Network
+
+# Beside a Gram matrix whose diagonal averages 1.
+RIDGE = 0.1
+# Principal components in the latent, and their variance beside that of the logits. They set a class's prototypes
+# apart, and are too small to decide between classes.
+COMPONENTS, COMPONENT_SHARE = 8, 0.1
+
+
+class Discriminant(NamedTuple):
+    """`nan_to_num((values - centre) * scale) @ kernel` gives the logits, and then the principal components."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    kernel: np.ndarray
+
+
+def fit_linear_head(name: str, values: np.ndarray, labels: Labels, cases: np.ndarray) -> Network:
+    """From `values`, which has a row for every case of the cohort, and those `cases` that are labelled."""
+    classes, (centre, scale, kernel) = len(labels.classes), fit_discriminant(values, labels, labels.labelled(cases))
+    layers = {"latent": kernel, "output": np.eye(kernel.shape[1], classes, dtype=np.float32)}
+    params = {layer: {"kernel": each, "bias": np.zeros_like(each[0])} for layer, each in layers.items()}
+    return Network(LinearHead(name, classes, kernel.shape[1]), params, {"centre": centre, "scale": scale})
+
+
+def fit_discriminant(values: np.ndarray, labels: Labels, cases: np.ndarray) -> Discriminant:
+    """Ridge regression on balanced classes, with each feature scaled by the evidence that it tells them apart."""
+    classes, codes, x = len(labels.classes), labels.codes[cases], values[cases]
+    weights = case_weights(labels.subjects[cases])
+    weights /= np.bincount(codes, weights, classes)[codes]
+    centre, spread = standardising(x, weights)
+    roots = np.sqrt(weights / weights.mean()).astype(np.float32)[:, None]
+    x -= centre
+    x /= spread
+    x *= roots
+    x[np.isnan(x)] = 0
+    targets = np.eye(classes)[codes]
+    targets = (targets - np.average(targets, 0, weights)) * roots
+    relevance = _class_statistic(x, targets) ** 1.5
+    relevance /= np.linalg.norm(relevance) + 1e-30
+    x *= relevance
+    variances, axes = np.linalg.eigh((x @ x.T).astype(np.float64))
+    # Near a probability of 1 / classes, a logit changes `classes` times as fast as the probability.
+    duals = classes * axes @ (axes.T @ targets / (variances[:, None] + RIDGE))
+    logits = axes * variances @ axes.T @ duals
+    components = _components(axes * variances @ axes.T, targets, COMPONENT_SHARE * (logits**2).sum())
+    return Discriminant(centre, relevance / spread, x.T @ np.hstack([duals, components]).astype(np.float32))
+
+
+def _class_statistic(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each feature's squared correlation with the classes, under a linear mixed model (Yu et al. 2006).
+
+    That discounts the ways in which people differ over the whole brain, such as age, which would hide a small finding.
+    """
+    variances, axes = np.linalg.eigh((x @ x.T).astype(np.float64) / x.shape[1])
+    whitening = (axes / np.sqrt(variances + RIDGE)).T
+    white = whitening.astype(np.float32) @ x
+    contrasts = np.linalg.svd(whitening @ targets, full_matrices=False)[0][:, :-1].astype(np.float32)
+    return ((contrasts.T @ white) ** 2).sum(axis=0) / (np.einsum("ij,ij->j", white, white) + 1e-6)
+
+
+def _components(gram: np.ndarray, targets: np.ndarray, total: float) -> np.ndarray:
+    """The duals of the main directions within classes, whose squared scores sum to about `total`."""
+    within = np.eye(len(gram)) - targets @ np.linalg.pinv(targets, rcond=1e-6)
+    variances, axes = (each[..., ::-1][..., :COMPONENTS] for each in np.linalg.eigh(within @ gram @ within))
+    duals = within @ axes * (variances > 1e-6) / np.sqrt(variances.clip(1e-6))
+    duals *= np.sqrt(total / (((gram @ duals) ** 2).sum() + 1e-12))
+    return np.pad(duals, ((0, 0), (0, COMPONENTS - duals.shape[1])))
