@@ -42,13 +42,10 @@ def run(data: str, every: int = Flags.every) -> None:
     (ours, cold), (_, warm) = (_timed(lambda one: jax.device_get(align(*one)), volumes) for _ in range(2))
     theirs, peer = _timed(lambda one: simpleitk_peer.register(*one), volumes)
     apart = [distance(one.matrix, other) for one, other in zip(ours, theirs, strict=True)]
-    print(
-        f"{len(volumes)} heads. Scores from {min(one.score for one in ours):.2f} to {max(one.score for one in ours):.2f}."
-    )
+    scores = [one.score for one in ours]
+    print(f"{len(volumes)} heads. Scores from {min(scores):.2f} to {max(scores):.2f}.")
     print(f"From SimpleITK's answer: median {np.median(apart):.1f} mm, and {np.sum(np.array(apart) > 5)} over 5 mm.")
-    print(
-        f"Seconds: {warm:.1f}, or {cold:.1f} with compiling. SimpleITK {peer:.1f}: {peer / warm:.1f}x or {peer / cold:.1f}x."
-    )
+    print(f"Seconds: {warm:.1f}, or {cold:.1f} with compiling, against SimpleITK's {peer:.1f}.")
 
     def errors(at: int) -> list[tuple]:
         head, rows = Head(*volumes[at], ours[at].matrix.astype(float)), []

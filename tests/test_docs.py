@@ -6,9 +6,11 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import latentjax
+from latentjax.alignment.phantom import generate_head, save_head
 from latentjax.cli.main import COMMANDS, main
 from latentjax.config import training as settings
 from latentjax.config.options import split_options
@@ -45,6 +47,10 @@ def with_model():
     Path("annotations.json").write_text(json.dumps(notes))
 
 
+def with_head():
+    save_head(generate_head(np.random.default_rng(0)), Path("t1.nii.gz"))
+
+
 def with_norms():
     synthetic_waves(50)[0].rename(columns={"subject": "id"}).to_csv("scores.csv", index=False)
     synthetic_domains().to_csv("domains.csv", index=False)
@@ -57,6 +63,7 @@ def with_norms():
         *((page, None) for page in ("scan-study", "score-study", "kmeans", "projection", "extending")),
         *((page, with_model) for page in ("annotation", "update", "adaptation", "evaluation")),
         ("subtypes", with_norms),
+        ("volumes", with_head),
     ],
 )
 def test_the_examples_run(workspace, page, prepare):

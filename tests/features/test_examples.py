@@ -10,11 +10,12 @@ from latentjax.data.cohort import Case, Cohort, Series
 from latentjax.data.splits import Labels, stratified_folds
 from latentjax.features import extraction
 from latentjax.features.backbones import pretrained
-from latentjax.features.examples import Examples
+from latentjax.features.examples import Examples, Source
 from latentjax.features.sampling import draw_by_class
 from latentjax.features.scaling import feature_relevance, modality_relevance
 from latentjax.features.score_encoding import fit_encoding
 from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.inputs.scans import Scans, features_of
 from latentjax.inputs.scores import columns_of
 from latentjax.models.autoencoders import encode
 
@@ -134,3 +135,14 @@ def test_a_case_is_the_mean_of_its_known_scores():
     scores = pd.DataFrame({"a": [1.0, 5.0, 3.0], "b": [np.nan, np.nan, 4.0]})
     examples = Preprocessor(columns=columns_of(scores))(Cohort((Case("x", rows=(0, 2)), Case("y", rows=(1,))), scores))
     np.testing.assert_array_equal(examples.inputs(np.arange(2))["scores"].values[:, 0], [[2, 4], [5, np.nan]])
+
+
+@pytest.mark.parametrize(("window", "by_hand"), [(1, [10 / 6]), (2, [1 / 3, 9 / 4]), (3, [0, 1, 7 / 3])])
+def test_pooling_takes_the_mean_of_each_stretch_of_all_the_stacks(window, by_hand):
+    stacks = [
+        [Source(None, at, np.array([value])) for at, value in enumerate(each)] for each in ([0.0, 1, 2, 3, 4], [0.0])
+    ]
+    kind = Scans("mri", True, window, None, pooled=True)
+    items, windows = kind.arranged(stacks)
+    np.testing.assert_allclose([features_of(items[at])[0] for at in windows[0]], by_hand)
+    assert len(windows) == 1
