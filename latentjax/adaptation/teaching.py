@@ -11,6 +11,7 @@ from latentjax.adaptation.inheritance import inherit_network, inherit_prototypes
 from latentjax.adaptation.students import DistillationTargets, train_student
 from latentjax.checks.fingerprints import possibly_seen, seen_subjects, take_fingerprints
 from latentjax.config.adaptation import AdaptSettings
+from latentjax.config.training import with_solver
 from latentjax.data.cohort import Cohort
 from latentjax.data.splits import Labels
 from latentjax.diagnosis.fitting import assemble, calibration_of
@@ -65,7 +66,7 @@ def student_study(
     if isinstance(backbone := preprocessor.backbone, Pretrained) and backbone.tuned is not None:
         preprocessor = dataclasses.replace(preprocessor, backbone=pretrained(backbone.options))
     head = {} if preprocessor.modalities else {"head": "sae", "recurrent": (), "fine_tune": 0}
-    settings = dataclasses.replace(teacher.settings, **{**options, **head})
+    settings = dataclasses.replace(teacher.settings, **{**with_solver(options), **head})
     cohort = cohort.with_inputs(preprocessor.names)
     labels = label_cases(cohort, teacher.classes)
     check_training_set(cohort, labels, np.arange(len(cohort.cases)), settings)

@@ -12,6 +12,7 @@ FIXED_BY_TEACHER = (
     "head",
     "prototypes",
     "clustering",
+    "trends",
     *(one.name for one in fields(BackboneOptions) if one.name != "weights"),
 )
 

@@ -28,6 +28,7 @@ class ModelOptions(Options):
         "by_class", "by_class gives each class a prototype; pooled clusters all at once."
     )
     inner_folds: int = option(3, "Folds of the inner loop that chooses and calibrates. 0 does neither.", 0, 20)
+    trends: bool = option(True, "With --visit, add each score's rate of change over the person's visits so far.")
     referral_risk: float = option(0.1, "Share of subjects who may be misdiagnosed and not referred.", 0.001, 0.5)
 
 
@@ -78,8 +79,11 @@ class FineTuningOptions(Options):
 
 @dataclass(frozen=True)
 class AutoencoderOptions(Options):
-    """The ensemble on scores, whose members are drawn from a grid."""
+    """The ensemble on scores. All but `solver` are for gradient descent, whose members are drawn from a grid."""
 
+    solver: Literal["closed_form", "gradient"] = option(
+        "closed_form", "How the ensemble is fitted: closed_form, or gradient, which any flag below selects."
+    )
     layers: tuple[str, ...] = option(("48-16",), "Grid: the widths of a stack of autoencoders, as in 128-16.")
     bins: tuple[int, ...] = option((3, 10), "Grid: quantile bins for each score. 1 is a plain z-score.", 1, 100)
     sparsity: tuple[float, ...] = option((0.1,), "Grid: weight of the first layer's KL penalty.", 0, 1000)
@@ -123,6 +127,7 @@ class Settings(AutoencoderOptions, FineTuningOptions, HeadOptions, BackboneOptio
 
 _PAPER: dict[str, Any] = {
     "clustering": "pooled",
+    "trends": False,
     "align": False,
     "pool_slices": False,
     "relevance": False,
@@ -134,6 +139,7 @@ _PAPER: dict[str, Any] = {
     "weight_decay": 0.0,
     "dropout": 0.0,
     "label_smoothing": 0.0,
+    "solver": "gradient",
     "layers": ("100-16",),
     "bins": (1,),
     "sparsity": (0.0, 0.1, 1.0),
@@ -155,6 +161,14 @@ _ALIGNED: dict[str, dict[str, Any]] = {
 }
 
 
+def with_solver(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option of gradient descent selects it, and so is never ignored."""
+    given = [field.name for field in fields(AutoencoderOptions) if field.name in options and field.name != "solver"]
+    if given and options.get("solver") == "closed_form":
+        raise InputError(f"--{given[0]} is for gradient descent, and not for --solver=closed_form. Leave one out.")
+    return {**options, "solver": "gradient"} if given else dict(options)
+
+
 def make_settings(options: Mapping[str, Any], has_scans: bool, aligned: bool = False) -> Settings:
     """The preset's settings for the head, overridden by `options`."""
     (options,) = split_options(options, Settings)
@@ -162,7 +176,7 @@ def make_settings(options: Mapping[str, Any], has_scans: bool, aligned: bool = F
     head = options.get("head") or ("sae" if not has_scans else "cnn_rnn" if preset == "paper" else "cnn")
     recipe = (_PAPER if preset == "paper" else {}) | _HEADS.get((preset, head), {})
     recipe |= _ALIGNED.get(head, {}) if aligned and preset == "default" else {}
-    settings = Settings(**{**recipe, **options, "head": head})
+    settings = Settings(**{**recipe, **with_solver(options), "head": head})
     if has_scans == (head == "sae"):
         raise InputError(
             f"--head={head} does not suit this data, which has {'scans' if has_scans else 'no scans'}. "

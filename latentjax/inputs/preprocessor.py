@@ -26,6 +26,7 @@ class Preprocessor:
             in one example.
         pooled: Whether a case's images are pooled into one example.
         aligned: The modalities that are aligned to the template, and `striatal` those of them that are DaT scans.
+        trends: The columns whose rate of change is a feature too.
     """
 
     modalities: tuple[str, ...] = ()
@@ -36,6 +37,11 @@ class Preprocessor:
     pooled: bool = False
     aligned: tuple[str, ...] = ()
     striatal: tuple[str, ...] = ()
+    trends: tuple[str, ...] = ()
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(self.columns, tuple(name for name in self.trends if name in self.columns))
 
     @property
     def scans(self) -> list[Scans]:
@@ -55,7 +61,7 @@ class Preprocessor:
     @property
     def kinds(self) -> list[InputKind]:
         """The inputs of the network, in order."""
-        return [*self.scans, *self.measures, *[Scores(self.columns)] * bool(self.columns)]
+        return [*self.scans, *self.measures, *[self.scores] * bool(self.columns)]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,7 +70,7 @@ class Preprocessor:
 
     @property
     def score_names(self) -> list[str]:
-        return Scores(self.columns).feature_names
+        return self.scores.feature_names
 
     def __call__(self, cohort: Cohort) -> Examples:
         if SCORES in self.modalities:

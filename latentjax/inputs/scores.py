@@ -10,6 +10,7 @@ from latentjax.checks import score_profile
 from latentjax.data.cohort import Cohort
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples
+from latentjax.features.trends import trends_so_far
 from latentjax.inputs.kind import EncodedCases, EncodedInput, TrainingRange
 from latentjax.models.layers import SCORES, Input
 
@@ -21,9 +22,13 @@ Columns = Mapping[str, tuple[str, ...] | None]
 
 @dataclass(frozen=True)
 class Scores:
-    """A case has one example, the mean of its rows. Networks do better on that than on each row, pooled."""
+    """A case has one example, the mean of its rows. Networks do better on that than on each row, pooled.
+
+    After the `columns` come the rates of change of those named in `trends`, over the person's visits so far.
+    """
 
     columns: Columns
+    trends: tuple[str, ...] = ()
     name = modality = SCORES
     unusual = score_profile.OUT_OF_RANGE
 
@@ -31,13 +36,16 @@ class Scores:
     def feature_names(self) -> list[str]:
         """A column of text has a feature for each category."""
         each = ([f"{name}: {one}" for one in categories or ()] or [name] for name, categories in self.columns.items())
-        return [name for names in each for name in names]
+        return [name for names in each for name in names] + [f"{name}: trend" for name in self.trends]
 
     def encode(self, cohort: Cohort) -> EncodedInput:
         numbers = np.hstack([_numbers(cohort.scores[name], categories) for name, categories in self.columns.items()])
         means = pd.DataFrame(numbers, dtype=np.float64).groupby(cohort.row_cases).mean()
         cases = np.arange(len(cohort.cases))
-        return EncodedInput(means.reindex(cases).to_numpy(np.float32, copy=True), list(cases.reshape(-1, 1, 1)))
+        means = means.reindex(cases).to_numpy()
+        places = {name: at for at, name in enumerate(self.feature_names[: means.shape[1]])}
+        trends = trends_so_far(cohort, means[:, [places[name] for name in self.trends]])
+        return EncodedInput(np.hstack([means, trends], dtype=np.float32), list(cases.reshape(-1, 1, 1)))
 
     def fit_range(self, examples: Examples, labels: Labels, cases: np.ndarray) -> TrainingRange:
         low, high = (reduce(examples.features[SCORES][cases]) for reduce in (np.fmin.reduce, np.fmax.reduce))
@@ -91,6 +99,15 @@ def columns_of(scores: pd.DataFrame) -> Columns:
     # A text column that is empty here still needs a category, to keep its place.
     categories = {name: tuple(sorted(set(_folded(column).dropna()))) or ("",) for name, column in texts.items()}
     return {name: categories.get(name) for name in sorted(scores.columns)}
+
+
+def columns_with_trends(cohort: Cohort) -> tuple[str, ...]:
+    """The numbers that change between the visits of some person whose visits have a known order."""
+    numbers = cohort.scores.select_dtypes("floating")
+    if numbers.empty or len(set(cohort.subjects)) == len(cohort.cases):
+        return ()
+    means = numbers.groupby(cohort.row_cases).mean().reindex(range(len(cohort.cases))).to_numpy()
+    return tuple(sorted(numbers.columns[(abs(trends_so_far(cohort, means)) > 1e-9).any(axis=0)]))
 
 
 def _numbers(column: pd.Series, categories: tuple[str, ...] | None) -> np.ndarray:

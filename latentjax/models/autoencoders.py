@@ -1,7 +1,7 @@
 """Stacked autoencoders (Senanayake et al. 2017) and their ensembles, over test scores."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -24,12 +24,17 @@ class BinEncoding(NamedTuple):
     scale: jax.Array
 
 
-def encode(scores: jax.Array, encoding: BinEncoding) -> jax.Array:
-    """`[..., scores]` to `[..., scores * (bins + 1)]`. A missing score takes the training mean of its ramps."""
-    start, slope, centre, scale = encoding
-    missing = jnp.isnan(scores)[..., None]
-    ramps = jnp.where(missing, centre[:, :-1], jnp.clip((scores[..., None] - start) * slope, 0, 1))
-    encoded = (jnp.concatenate([ramps, missing], axis=-1) - centre) * scale
+def padded_width(scores: int) -> int:
+    """The next of a few widths, for each of which code is compiled once."""
+    return max(32, 1 << (scores - 1).bit_length())
+
+
+def encode(scores: Any, encoding: BinEncoding) -> Any:
+    """`[..., scores]` to `[..., scores * (bins + 1)]`, in NumPy or JAX. A missing score takes its ramps' mean."""
+    (start, slope, centre, scale), arrays = encoding, scores.__array_namespace__()
+    missing = arrays.isnan(scores)[..., None]
+    ramps = arrays.where(missing, centre[:, :-1], arrays.clip((scores[..., None] - start) * slope, 0, 1))
+    encoded = (arrays.concatenate([ramps, missing], axis=-1) - centre) * scale
     return encoded.reshape(*scores.shape[:-1], -1)
 
 
@@ -61,7 +66,7 @@ class Ensemble(nn.Module):
 
     The logits are the log of the members' mean probability, and the latent is their latents side by side. The
     constant `weights` says how much each member counts; it is zero for those that the inner loop passed over.
-    The constant `best` is the member that did best alone there.
+    The constant `best` is the member that did best alone. The constant `columns`, if there is one, picks the scores.
     """
 
     widths: tuple[tuple[int, ...], ...]
@@ -84,7 +89,9 @@ class Ensemble(nn.Module):
 
     @nn.compact
     def each_group(self, inputs: Mapping[str, Input]) -> list[Output]:
-        scores = inputs[SCORES].values[:, 0]
+        scores = jnp.asarray(inputs[SCORES].values[:, 0])
+        if self.has_variable("constants", "columns"):
+            scores = scores[:, self.get_variable("constants", "columns")]
         return [
             Stack(widths, self.classes, self.members, name=f"group_{group}")(
                 encode(scores, BinEncoding(**self.get_variable("constants", f"encoding_{group}")))

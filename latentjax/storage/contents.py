@@ -86,6 +86,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             "triplets": preprocessor.triplets,
             "aligned": preprocessor.aligned,
             "striatal": preprocessor.striatal,
+            "trends": preprocessor.trends,
             "columns": list(preprocessor.columns.items()),
             "backbone": backbone
             and {"digest": backbone.digest if isinstance(backbone, Pretrained) else backbone.identity},
@@ -143,6 +144,7 @@ def put_together(
             settings.pool_slices,
             stored.aligned,
             stored.striatal,
+            stored.trends,
         ),
         network=network,
         prototypes=Prototypes(

@@ -76,11 +76,13 @@ class Format2(Format1):
 class Format3(Format2):
     """`aligned` modalities have their voxels among the inputs, and `striatal` ones their ratios too.
 
-    `reach` covers those inputs, and a fusion has any number of `parts`.
+    `reach` covers those inputs, and a fusion has any number of `parts`. The columns in `trends` also give their rate
+    of change.
     """
 
     aligned: tuple[str, ...]
     striatal: tuple[str, ...]
+    trends: tuple[str, ...]
 
 
 def newest(number: int, content: dict[str, Any]) -> Format3:
@@ -94,11 +96,11 @@ def newest(number: int, content: dict[str, Any]) -> Format3:
 def to_format_3(old: Format2) -> Format3:
     module, params, constants = _with_parts(old.module, old.arrays["params"], old.arrays["constants"])
     changes: Any = {
-        "settings": old.settings | {"align": False, "pool_slices": False},
+        "settings": old.settings | {"align": False, "pool_slices": False, "solver": "gradient", "trends": False},
         "module": module,
         "arrays": old.arrays | {"params": params, "constants": constants},
     }
-    return Format3(**dict(old) | changes, aligned=(), striatal=())
+    return Format3(**dict(old) | changes, aligned=(), striatal=(), trends=())
 
 
 def _with_parts(module: dict[str, Any], *trees: dict[str, Any]) -> tuple[dict[str, Any], ...]:

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from latentjax.features.examples import Examples, as_examples
-from latentjax.models.layers import Input
+from latentjax.models.autoencoders import Ensemble, padded_width
+from latentjax.models.layers import SCORES, Input
 from latentjax.models.network import Network
 
 # Every batch is padded to this size, so an example's result does not depend on what it is run with.
@@ -20,13 +21,25 @@ def run_network(network: Network, examples: Examples, rows: np.ndarray, method: 
     """What the network's `method` gives for the examples `rows`, as NumPy arrays. By default an `Output`."""
     variables = jax.device_put((network.params, network.constants))
     padded = np.pad(rows, (0, -len(rows) % BATCH), mode="edge").reshape(-1, BATCH)
-    results = [jax.device_get(_apply(network.module, method, variables, examples.inputs(batch))) for batch in padded]
+    results = [
+        jax.device_get(_apply(network.module, method, variables, _inputs(network, examples, batch))) for batch in padded
+    ]
     return jax.tree.map(lambda *each: np.concatenate(each)[: len(rows)], *results)
 
 
 def run_on_batch(network: Network, batch: Mapping[str, Input]) -> Any:
     examples = as_examples(batch)
     return run_network(network, examples, examples.case)
+
+
+def _inputs(network: Network, examples: Examples, rows: np.ndarray) -> dict[str, Input]:
+    """An ensemble that picks its scores is given blank ones too, so that a new table seldom has a new shape."""
+    inputs = examples.inputs(rows)
+    if isinstance(network.module, Ensemble) and "columns" in network.constants:
+        values, present = inputs[SCORES]
+        blank = padded_width(values.shape[-1]) - values.shape[-1]
+        return {SCORES: Input(np.pad(values, ((0, 0), (0, 0), (0, blank))), present)}
+    return inputs
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

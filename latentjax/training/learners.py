@@ -11,8 +11,10 @@ from latentjax.data.splits import Labels, stratified_folds
 from latentjax.features.backbones import Pretrained
 from latentjax.features.image_stream import ImageStream
 from latentjax.models.fusion import Fusion
+from latentjax.models.layers import SCORES
 from latentjax.models.network import Network, join_networks
 from latentjax.runtime import machine
+from latentjax.training.closed_form import solve_ensemble
 from latentjax.training.ensembles import train_ensembles
 from latentjax.training.fine_tuning import fine_tune
 from latentjax.training.heads import train_scan_head
@@ -34,14 +36,21 @@ def learn(
         folds = min(study.settings.inner_folds, study.labels.subject_counts(cases).min())
         splits = [(cases, cases[:0]), *(stratified_folds(study.labels, cases, folds, (*seed, number)) if folds else [])]
         sets.append([TrainingSet(train, test, (*seed, number, at)) for at, (train, test) in enumerate(splits)])
-    return (study.learner or _built_in(study)).fit_all(study, sets)
+    every = (study.learner or _built_in(study)).fit_all(study, sets)
+    # Networks are trained side by side, so the threads of NumPy's products would only wait for each other.
+    with threadpool_limits(1, "blas"):
+        yield from every
 
 
 def _built_in(study: Study) -> Learner:
     preprocessor, scans = study.preprocessor, FineTuningLearner() if study.settings.fine_tune else HeadLearner()
     parts: list[Learner] = [scans] if preprocessor.modalities else []
     parts += [LinearLearner(kind.name) for kind in preprocessor.measures]
-    parts += [EnsembleLearner()] if preprocessor.columns else []
+    parts += (
+        [EnsembleLearner() if study.settings.solver == "gradient" else ClosedFormLearner()]
+        if preprocessor.columns
+        else []
+    )
     return FusionLearner(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
@@ -93,6 +102,13 @@ class FineTuningLearner(HeadLearner):
         return Trained(training_set, train_scan_head(examples, labels, cases, settings, seed), preprocessor, examples)
 
 
+class ClosedFormLearner(Learner):
+    """Its members count equally, so the inner folds choose nothing, and calibrate without bias."""
+
+    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+        return solve_ensemble(study.examples.features[SCORES], study.labels, training_set.cases, training_set.seed)
+
+
 class EnsembleLearner(Learner):
     """Trains the whole grid of autoencoders, and lets the inner folds choose among them."""
 
@@ -136,10 +152,8 @@ class FusionLearner(Learner):
     parts: tuple[Learner, ...]
 
     def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
-        # The parts are trained side by side, so threads within a product would only wait for each other.
-        with threadpool_limits(1, "blas"):
-            for parts in zip(*(part.fit_all(study, sets) for part in self.parts), strict=True):
-                yield _fuse(parts, study.labels)
+        for parts in zip(*(part.fit_all(study, sets) for part in self.parts), strict=True):
+            yield _fuse(parts, study.labels)
 
 
 def _fuse(nested_parts: Sequence[NestedNetworks], labels: Labels) -> NestedNetworks:

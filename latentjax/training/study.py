@@ -16,7 +16,7 @@ from latentjax.errors import InputError
 from latentjax.features.backbones import Backbone, pretrained
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.inputs.scores import Scores, columns_of
+from latentjax.inputs.scores import columns_of, columns_with_trends
 from latentjax.models.layers import SCORES
 from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
@@ -47,9 +47,9 @@ class Study:
         columns = columns_of(self.cohort.scores.iloc[[row for at in cases for row in self.cohort.cases[at].rows]])
         if columns == self.preprocessor.columns:
             return self
-        features = {**self.examples.features, SCORES: Scores(columns).encode(self.cohort).features}
-        preprocessor, examples = replace(self.preprocessor, columns=columns), replace(self.examples, features=features)
-        return replace(self, preprocessor=preprocessor, examples=examples)
+        preprocessor = replace(self.preprocessor, columns=columns)
+        features = {**self.examples.features, SCORES: preprocessor.scores.encode(self.cohort).features}
+        return replace(self, preprocessor=preprocessor, examples=replace(self.examples, features=features))
 
 
 def prepare(cohort: Cohort, reading: Reading, settings: Settings, backbone: Backbone | None = None) -> Study:
@@ -73,6 +73,7 @@ def prepare(cohort: Cohort, reading: Reading, settings: Settings, backbone: Back
         settings.pool_slices,
         aligned,
         striatal_among(aligned, reading),
+        columns_with_trends(cohort) if settings.trends else (),
     )
     return Study(cohort, reading, settings, preprocessor, preprocessor(cohort), labels, positive)
 
