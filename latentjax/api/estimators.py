@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -21,6 +22,7 @@ from latentjax.diagnosis.fitting import calibration_of
 from latentjax.errors import InputError
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.inputs.scores import Columns, as_numbers, columns_of
 from latentjax.models.layers import SCORES, Output
 from latentjax.training.ensembles import train_ensembles
 from latentjax.training.inference import run_network
@@ -34,14 +36,31 @@ _ARRAY: dict[str, Any] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Parameters are fields of `Settings`, where None stands for the preset's value."""
 
+    _columns: Columns | None
+
     def transform(self, X: Any) -> np.ndarray:
         """The latent of each row: those of the ensemble's chosen members, side by side."""
         return np.asarray(self._run(X).latent)[:, self._in_use]
 
     def _run(self, X: Any) -> Output:
         check_is_fitted(self)
-        examples = _examples(validate_data(self, X, reset=False, **_ARRAY))
+        examples = _examples(self._numbers(X, reset=False))
         return run_network(self.network_, examples, examples.case)
+
+    def _numbers(self, X: Any, reset: bool) -> np.ndarray:
+        """A DataFrame's columns of text become a column for each category that was met in `fit`."""
+        if reset:
+            texts = (
+                [at for at, kind in enumerate(X.dtypes) if not is_numeric_dtype(kind)]
+                if isinstance(X, pd.DataFrame)
+                else []
+            )
+            self._columns = columns_of(_by_position(X, texts)) if texts else None
+        if self._columns is None:
+            return validate_data(self, X, reset=reset, **_ARRAY)
+        X = pd.DataFrame(validate_data(self, X, reset=reset, skip_check_array=True))
+        texts = [at for at, categories in enumerate(self._columns.values()) if categories]
+        return check_array(as_numbers(_by_position(X, texts), self._columns), **_ARRAY)
 
     def _settings(self, **overrides: Any) -> Settings:
         options = {name: value for name, value in self.get_params().items() if value is not None}
@@ -63,13 +82,14 @@ class _Autoencoders(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
-    """An ensemble of stacked autoencoders, chosen and calibrated in an inner loop.
+    """An ensemble of stacked autoencoders, calibrated in an inner loop.
 
-    It imputes and scales for itself. `layers`, `bins`, `sparsity`, `noise` and `decay` each take a value or a
-    sequence, and the ensemble is drawn from their grid. `latentjax train --help` describes every parameter.
+    It imputes, scales and encodes text for itself. `layers`, `bins`, `sparsity`, `noise` and `decay` each take a value
+    or a sequence, and select gradient descent on their grid. `latentjax train --help` describes every parameter.
     """
 
     preset: str = "default"
+    solver: str | None = None
     layers: Any = None
     bins: Any = None
     sparsity: Any = None
@@ -86,16 +106,17 @@ class StackedAutoencoderClassifier(ClassifierMixin, _Autoencoders):
 
         `unlabelled` may be a tuple of tables, which scikit-learn never takes for one entry for each row of `X`.
         """
-        X, y = validate_data(self, X, y, **_ARRAY)
+        y = validate_data(self, y=y)
+        X = self._numbers(X, reset=True)
         check_classification_targets(y)
-        check_consistent_length(X, groups)
+        check_consistent_length(X, y, groups)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("The data has only one class. Training needs at least two.")
         subjects = np.arange(len(X)) if groups is None else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
         if unlabelled is not None:
             tables = unlabelled if isinstance(unlabelled, tuple) else (unlabelled,)
-            tables = tuple(validate_data(self, table, reset=False, **_ARRAY) for table in tables)
+            tables = tuple(self._numbers(table, reset=False) for table in tables)
             _check_arrived_whole(self, not isinstance(unlabelled, tuple) and len(tables[0]) == len(X))
             X = np.vstack([X, *tables])
             codes = np.pad(codes, (0, len(X) - len(codes)), constant_values=-1)
@@ -131,11 +152,18 @@ class StackedAutoencoderFeatures(_Autoencoders):
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        examples, settings = _examples(validate_data(self, X, **_ARRAY)), self._settings()
+        examples, settings = _examples(self._numbers(X, reset=True)), self._settings()
         labels = Labels(np.full(len(examples.case), -1), examples.case, ())
         everyone = TrainingSet(examples.case, examples.case[:0], (settings.seed,))
         self._keep(*train_ensembles(_study(examples, labels, settings), [everyone]))
         return self
+
+
+def _by_position(table: pd.DataFrame, texts: list[int]) -> pd.DataFrame:
+    """With the columns numbered, as text or as floats."""
+    return table.set_axis(range(table.shape[1]), axis=1).astype(
+        {at: "str" if at in texts else float for at in range(table.shape[1])}
+    )
 
 
 def _check_arrived_whole(estimator: BaseEstimator, as_long_as_x: bool) -> None:

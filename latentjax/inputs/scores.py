@@ -39,8 +39,7 @@ class Scores:
         return [name for names in each for name in names] + [f"{name}: trend" for name in self.trends]
 
     def encode(self, cohort: Cohort) -> EncodedInput:
-        numbers = np.hstack([_numbers(cohort.scores[name], categories) for name, categories in self.columns.items()])
-        means = pd.DataFrame(numbers, dtype=np.float64).groupby(cohort.row_cases).mean()
+        means = pd.DataFrame(as_numbers(cohort.scores, self.columns), dtype=np.float64).groupby(cohort.row_cases).mean()
         cases = np.arange(len(cohort.cases))
         means = means.reindex(cases).to_numpy()
         places = {name: at for at, name in enumerate(self.feature_names[: means.shape[1]])}
@@ -66,7 +65,9 @@ class Scores:
         return np.fmax.reduce(abs(scaled) - 0.5, axis=1, initial=0)
 
     def limit(self, quantile: float) -> float:
-        return float(np.clip(quantile, *score_profile.SCORE_TOLERANCE))
+        """Among thousands of columns, an honest subject nearly always has one that lies far out."""
+        least, most = score_profile.SCORE_TOLERANCE
+        return float(np.clip(quantile, least, most * max(1, len(self.columns) / 100)))
 
     def doubts(
         self, known: TrainingRange, data: EncodedCases, novelties: np.ndarray, own_cohort: bool
@@ -108,6 +109,11 @@ def columns_with_trends(cohort: Cohort) -> tuple[str, ...]:
         return ()
     means = numbers.groupby(cohort.row_cases).mean().reindex(range(len(cohort.cases))).to_numpy()
     return tuple(sorted(numbers.columns[(abs(trends_so_far(cohort, means)) > 1e-9).any(axis=0)]))
+
+
+def as_numbers(table: pd.DataFrame, columns: Columns) -> np.ndarray:
+    """`[rows, features]`, with a feature for each category of a column of text."""
+    return np.hstack([_numbers(table[name], categories) for name, categories in columns.items()])
 
 
 def _numbers(column: pd.Series, categories: tuple[str, ...] | None) -> np.ndarray:

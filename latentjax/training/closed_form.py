@@ -1,7 +1,8 @@
 """An ensemble of stacks whose weights are drawn or solved for, with no gradient descent and nothing to compile.
 
 Bayesian ridge regression reads the classes from a member's over-complete first layer, which makes the member a
-Gaussian process. Its bottleneck holds that answer, and the best linear autoencoder of what the answer leaves open.
+Gaussian process. Two more members are boosted rules. A bottleneck holds its member's answer,
+and the best linear autoencoder of what the answer leaves open.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from latentjax.models.autoencoders import BinEncoding, Ensemble, encode, padded_
 from latentjax.models.network import Network
 from latentjax.training.hidden_units import BINS, UNITS, Units, landmark_units, random_units, view_of
 from latentjax.training.ridge import fit_ridge, principal_axes
+from latentjax.training.rules import boost_rules
 from latentjax.transforms.calibration import fit_slopes, log_prior
 
 # Of a wider table, the most telling scores are kept. The limit is halved where there are many subjects too.
@@ -56,6 +58,11 @@ MEMBERS = (
 )
 
 
+# The depths of the members that are rules. Rules need more people, so they count for `RULES_SHARE` in a large cohort,
+# and for half of that with `RULES_HALF` subjects.
+RULE_DEPTHS, RULES_SHARE, RULES_HALF = (2, 3), 0.45, 100
+
+
 class _Table(NamedTuple):
     """One training set: `ramps` `[rows, scores, BINS + 1]` of everyone, and the classes of the `labelled` rows."""
 
@@ -78,22 +85,34 @@ def solve_ensemble(scores: np.ndarray, labels: Labels, cases: np.ndarray, seed: 
     encoding = fit_encoding(values, case_weights(labels.subjects[cases]), BINS)
     ramps = encode(values, encoding).reshape(len(cases), len(columns), -1)
     table = _Table(ramps, encoding, _class_statistic(ramps[labelled], codes, weights), labelled, targets, weights)
-    stacks, left_out = zip(*(_solve_member(rng, member, table) for member in MEMBERS), strict=True)
+    smooth, left_out = zip(*(_solve_member(rng, member, table) for member in MEMBERS), strict=True)
 
-    (slope,), bias = fit_slopes(USUAL_SLOPE * classes * np.mean(left_out, axis=0)[None], codes, weights)
-    output = np.eye(classes + COMPONENTS, classes) * USUAL_SLOPE * classes * slope / GENTLE
+    usual = USUAL_SLOPE * classes
+    (slope,), bias = fit_slopes(usual * np.mean(left_out, axis=0)[None], codes, weights)
+    output = np.eye(classes + COMPONENTS, classes) * usual / GENTLE
+    stacks = [
+        stack | {"output": {"kernel": slope * output, "bias": bias - log_prior(codes, weights)}} for stack in smooth
+    ]
+    for depth in RULE_DEPTHS:
+        units, kernel, bias = boost_rules(rng, ramps[labelled], encoding, codes, weights, depth)
+        hidden = np.tanh(ramps.reshape(len(cases), -1) @ units.kernel + units.bias)
+        centre, answer = hidden.mean(axis=0), (kernel / usual).astype(np.float32)
+        readout = np.hstack([answer, _components(hidden - centre, answer)])
+        stack = _encoders(np.zeros((len(units.kernel), len(readout.T))), units, readout, -centre @ readout)
+        stacks.append(stack | {"output": {"kernel": output, "bias": bias + centre @ kernel}})
+    share = RULES_SHARE * weights.sum() / (weights.sum() + RULES_HALF)
+    counts = len(MEMBERS), len(RULE_DEPTHS)
     # Blank scores bring tables of similar width to one compiled shape.
     blank = padded_width(len(columns)) - len(columns)
     for stack in stacks:
-        stack["output"] = {"kernel": output, "bias": bias - log_prior(codes, weights)}
         stack["encoder_0"]["kernel"] = np.pad(stack["encoder_0"]["kernel"], ((0, blank * (BINS + 1)), (0, 0)))
     constants = {
-        "weights": np.full(len(MEMBERS), 1 / len(MEMBERS), np.float32),
+        "weights": np.repeat(np.divide([1 - share, share], counts), counts).astype(np.float32),
         "best": np.array(np.argmin([weights @ ((each - targets) ** 2).sum(axis=1) for each in left_out]), np.int32),
         "columns": np.pad(columns, (0, blank)).astype(np.int32),
         "encoding_0": {name: np.pad(part, ((0, blank), (0, 0))) for name, part in encoding._asdict().items()},
     }
-    module = Ensemble(((classes + COMPONENTS + UNITS, classes + COMPONENTS),), len(MEMBERS), classes)
+    module = Ensemble(((classes + COMPONENTS + UNITS, classes + COMPONENTS),), len(stacks), classes)
     return Network(module, {"group_0": jax.tree.map(lambda *each: np.stack(each, dtype="f4"), *stacks)}, constants)
 
 
@@ -133,21 +152,25 @@ def _solve_member(rng: np.random.Generator, member: Member, table: _Table) -> tu
     features = np.hstack([seen[:, varies], (hidden - centre) @ mixing])
     answer = fit_ridge(features[table.labelled], table.targets, table.weights)
 
-    readout = GENTLE * np.hstack([answer.kernel, _components(features, answer.kernel)])
-    width, spare = readout.shape[1], UNITS - len(units.bias)
-    of_view, of_units = np.zeros((len(varies), width)), mixing @ readout[varies.sum() :]
+    readout = np.hstack([answer.kernel, _components(features, answer.kernel)])
+    of_view, of_units = np.zeros((len(varies), len(readout.T))), mixing @ readout[varies.sum() :]
     of_view[varies] = readout[: varies.sum()]
-    # What is linear in the view passes through the first layer in units of its own.
-    passing = (view @ of_view.reshape(len(view), -1, width)).reshape(-1, width)
-    first = {
-        "kernel": np.pad(np.hstack([passing, units.kernel]), ((0, 0), (0, spare))),
-        "bias": np.pad(units.bias, (width, spare)),
+    linear = (view @ of_view.reshape(len(view), -1, len(readout.T))).reshape(flat.shape[1], -1)
+    return _encoders(linear, units, of_units, np.pad(answer.bias, (0, COMPONENTS)) - centre @ of_units), answer.left_out
+
+
+def _encoders(linear: np.ndarray, units: Units, kernel: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+    """Two layers that give about `GENTLE * (ramps @ linear + units @ kernel + bias)`.
+
+    What is linear in the ramps passes through the first layer in units of its own.
+    """
+    width, spare = len(bias), UNITS - len(units.bias)
+    first = np.pad(np.hstack([GENTLE * linear, units.kernel]), ((0, 0), (0, spare)))
+    second = np.pad(np.vstack([np.eye(width), GENTLE * kernel]), ((0, spare), (0, 0)))
+    return {
+        "encoder_0": {"kernel": first, "bias": np.pad(units.bias, (width, spare))},
+        "encoder_1": {"kernel": second, "bias": GENTLE * bias},
     }
-    second = {
-        "kernel": np.pad(np.vstack([np.eye(width), of_units]), ((0, spare), (0, 0))),
-        "bias": GENTLE * np.pad(answer.bias, (0, COMPONENTS)) - centre @ of_units,
-    }
-    return {"encoder_0": first, "encoder_1": second}, answer.left_out
 
 
 def _mixing(hidden: np.ndarray, overlapping: bool) -> np.ndarray:

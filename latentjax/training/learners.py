@@ -103,7 +103,7 @@ class FineTuningLearner(HeadLearner):
 
 
 class ClosedFormLearner(Learner):
-    """Its members count equally, so the inner folds choose nothing, and calibrate without bias."""
+    """Its members' shares are fixed, so the inner folds choose nothing, and calibrate without bias."""
 
     def fit(self, study: Study, training_set: TrainingSet) -> Network:
         return solve_ensemble(study.examples.features[SCORES], study.labels, training_set.cases, training_set.seed)

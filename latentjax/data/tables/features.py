@@ -55,7 +55,7 @@ def choose_features(
     features, left_out = {}, []
     for column in candidates:
         is_text = column in categorical or _holds_text(table, column)
-        values = categories(table, column, column == sex) if is_text else _rough_numbers(table, column)
+        values = categories(table, column, column == sex) if is_text else table.rough_numbers(column)
         why = None if column == sex else why_identifying(column, values, people)
         if why and column in asked:
             raise InputError(
@@ -66,7 +66,7 @@ def choose_features(
             why = why_suspect(column, values, table.cells[column], people)
         if not why:
             values = values if is_text else table.numbers(column)
-            why = "no values" if values.isna().all() else None
+            why = "no values" if pd.isna(values.to_numpy()).all() else None
         if why:
             left_out.append(LeftOut(f"column {column}", why))
         else:
@@ -76,17 +76,13 @@ def choose_features(
 
 def rough_values(table: Table, column: str) -> pd.Series:
     """A column that is not a feature, as categories or as numbers."""
-    return categories(table, column) if _holds_text(table, column) else _rough_numbers(table, column)
-
-
-def _rough_numbers(table: Table, column: str) -> pd.Series:
-    """Good enough to recognise an identifier, and never an error."""
-    cells = table.codes.get(column, table.cells[column])
-    return cells.map({text: to_number(text) for text in cells.dropna().unique()}).astype("float64")
+    return categories(table, column) if _holds_text(table, column) else table.rough_numbers(column)
 
 
 def _holds_text(table: Table, column: str) -> bool:
     """False for a column of numbers with a few slips, so that those get named."""
+    if column in table.plain:
+        return False
     cells = table.cells[column].dropna()
     if column in table.codes:
         codes = table.codes[column].dropna()

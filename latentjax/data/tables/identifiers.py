@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 MAX_CATEGORIES = 30
@@ -48,13 +49,12 @@ def why_suspect(name: str, values: pd.Series, texts: pd.Series, people: pd.Serie
     words = _words(name)
     if re.fullmatch(r"Unnamed: \d+", name):
         return "a column without a name"
-    held = _held(values, people)
     # A score such as `odour_id` has ties, and an identifier has next to none.
-    if words[-1:] == ["id"] and held.nunique() > 0.9 * len(held):
+    if words[-1:] == ["id"] and (held := _held(values, people)).nunique() > 0.9 * len(held):
         return "an identifier"
     detail = any(map(_DETAIL_WORDS.fullmatch, words))
     if _is_text(values):
-        holders = held.value_counts()
+        holders = _held(values, people).value_counts()
         if detail or any(map(_TEXT_WORDS.fullmatch, words)):
             return "personal details or notes"
         if len(holders) > MAX_CATEGORIES:
@@ -65,7 +65,10 @@ def why_suspect(name: str, values: pd.Series, texts: pd.Series, people: pd.Serie
         return "dates or personal details"
     if not _are_whole(values):
         return None
-    if _are_dates(texts) or (values.nunique() >= 8 and values.dropna().between(*_SERIAL_DAYS).all()):
+    distinct = np.unique(values.to_numpy()[~np.isnan(values.to_numpy())])
+    days = len(distinct) >= 8 and _SERIAL_DAYS[0] <= distinct[0] and distinct[-1] <= _SERIAL_DAYS[1]
+    # The only dates that read as numbers are eight digits long.
+    if days or (distinct.max(initial=0) >= 1e7 and _are_dates(texts)):
         return "dates"
     return None
 

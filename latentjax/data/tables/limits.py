@@ -6,7 +6,7 @@ from latentjax.errors import InputError
 
 MAX_BYTES = 250_000_000
 MAX_CELLS = 20_000_000
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 100_000
 
 
 def check_size(path: Path, *, size: int = 0, cells: int = 0, columns: int = 0) -> None:

@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = {
@@ -10,7 +13,30 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([.\s'\u2019]\d{3})+(,\d+)?"),
 }
 _TWO_WAYS = re.compile(r"[+\-\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN_LINES = re.compile(r"[0-9eE+.\n-]*")
+# A point that is not followed by exactly three digits, or that does not follow a group of one to three.
+_SURE_POINT = re.compile(r"\.(?!\d{3}$)|(?:^[+-]?(?:0\d*|\d{4,})?)\.", re.MULTILINE)
 OTHER_MARK = {".": ",", ",": "."}
+
+
+class Plain(NamedTuple):
+    """Numbers with no mark but a point. It is `proven` to be decimal by one of them, or else may be in `doubt`."""
+
+    values: np.ndarray
+    proven: bool
+    doubt: bool
+
+
+def plain_numbers(texts: list[str]) -> Plain | None:
+    """A whole column at once, if every cell is empty or plain. Wide tables are little else."""
+    if not _PLAIN_LINES.fullmatch(lines := "\n".join(texts)):
+        return None
+    try:
+        values = np.array([text or "nan" for text in texts], float)
+    except ValueError:
+        return None
+    proven = _SURE_POINT.search(lines) is not None
+    return None if np.isinf(values).any() else Plain(values, proven, "." in lines and not proven)
 
 
 def parse(text: str, mark: str) -> float | None:

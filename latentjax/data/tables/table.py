@@ -1,10 +1,12 @@
 """A table of text cells, read column by column as text or as numbers."""
 
 import difflib
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,15 @@ import pandas as pd
 from latentjax.config.reading import Reading
 from latentjax.data.cohort import LeftOut
 from latentjax.data.tables.labels import fold_label
-from latentjax.data.tables.numbers import OTHER_MARK, marks_shown, parse, reads_two_ways, to_number
+from latentjax.data.tables.numbers import (
+    OTHER_MARK,
+    Plain,
+    marks_shown,
+    parse,
+    plain_numbers,
+    reads_two_ways,
+    to_number,
+)
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, cell_text, fold_name, respell
 from latentjax.errors import InputError
 
@@ -53,6 +63,7 @@ class Table:
         name: How messages refer to the table.
         cells: Text, or NaN where empty or declared missing. Value labels stand in place of their codes.
         codes: The codes behind the columns that have value labels.
+        plain: The columns that hold nothing but plain numbers, already read.
     """
 
     def __init__(self, name: str, sheet: Sheet, reading: Reading) -> None:
@@ -61,6 +72,7 @@ class Table:
         self.name = name
         self.left_out = sheet.left_out
         self.codes: dict[str, pd.Series] = {}
+        self.plain: dict[str, Plain] = {}
         self._reading = reading
         self._separator = sheet.separator
         self.cells = self._mark_missing(self._name_columns(sheet.cells), sheet.value_labels)
@@ -96,8 +108,23 @@ class Table:
         value = repr(text[:60]) if isinstance(text, str) else "the cell"
         return f"{self.name}, row {row}, column {column!r}: {value}"
 
+    def rough_numbers(self, column: str) -> pd.Series:
+        """Good enough to recognise an identifier, and never an error."""
+        if column in self.plain:
+            return pd.Series(self.plain[column].values, self.cells.index)
+        cells = self.codes.get(column, self.cells[column])
+        return cells.map({text: to_number(text) for text in cells.dropna().unique()}).astype("float64")
+
     def numbers(self, column: str, strict: bool = True) -> pd.Series:
         """The column as float64. A cell that is not a number is an error, or NaN if not `strict`."""
+        plain = self.plain.get(column)
+        clear = plain is not None and not (plain.doubt and self._decimal_mark(".", set()) != ".")
+        numbers = self.rough_numbers(column) if clear else self._settled_numbers(column, strict)
+        if strict and "nothing" not in self._reading.missing and column not in map(self.find, self._reading.trust):
+            self._refuse_missing_codes(column, numbers)
+        return numbers
+
+    def _settled_numbers(self, column: str, strict: bool) -> pd.Series:
         cells = self.codes.get(column, self.cells[column])
         values = {text: to_number(text) for text in cells.dropna().unique()}
         unclear = [text for text in values if reads_two_ways(text)]
@@ -111,8 +138,6 @@ class Table:
                     f"{self.place(column, cells.isin(wrong))} is not a number. Correct it, or declare it "
                     "with --missing. For a whole column, use --ignore, or --categorical for categories."
                 )
-            if "nothing" not in self._reading.missing and column not in map(self.find, self._reading.trust):
-                self._refuse_missing_codes(column, numbers)
         return numbers
 
     def answers(self, column: str) -> pd.Series:
@@ -140,22 +165,32 @@ class Table:
         # Person 99 exists even where 99 means a missing score.
         exempt = {fold_name(name) for name in (self._reading.subject, self._reading.visit) if name}
 
-        def marked(name: str, texts: pd.Series) -> pd.Series:
-            missing = [""]
-            if declared and fold_name(name) not in exempt:
-                missing += [text for text in texts.unique() if fold_label(text) in declared]
-            return texts.mask(texts.isin(missing))
+        is_declared = functools.cache(lambda text: fold_label(text) in declared)
 
-        columns = {name: marked(name, texts) for name, texts in cells.items()}
-        for name in columns.keys() & labels.keys():
-            codes = columns[name]
-            columns[name] = marked(name, codes.replace(labels[name]).fillna(""))
-            self.codes[name] = codes.where(columns[name].notna())
-        return pd.DataFrame(columns, dtype="str")
+        def marked(name: str, texts: np.ndarray) -> np.ndarray:
+            if not declared or fold_name(name) in exempt:
+                return texts
+            return np.where(list(map(is_declared, texts)), "", texts)
+
+        def with_gaps(texts: np.ndarray) -> Any:
+            return pd.array(np.where(texts == "", np.nan, texts), "str")
+
+        columns = {name: marked(name, texts) for name, texts in zip(cells, cells.to_numpy().T, strict=True)}
+        for name, texts in columns.items():
+            if name in labels:
+                columns[name] = marked(
+                    name, np.array([text and labels[name].get(text, text) for text in texts], object)
+                )
+                self.codes[name] = pd.Series(with_gaps(np.where(columns[name] == "", "", texts)), cells.index)
+            elif plain := plain_numbers(texts.tolist()):
+                self.plain[name] = plain
+        return pd.DataFrame({name: with_gaps(texts) for name, texts in columns.items()}, cells.index)
 
     @cached_property
     def _marks(self) -> tuple[set[str], set[str]]:
-        return marks_shown(text for _, cells in self.cells.items() for text in cells.dropna().unique())
+        others = (column for column in self.cells if column not in self.plain)
+        shown, grouped = marks_shown(text for column in others for text in self.cells[column].dropna().unique())
+        return shown | ({"."} if any(one.proven for one in self.plain.values()) else set()), grouped
 
     def _settle(self, column: str, unclear: list[str], texts: Iterable[str]) -> dict[str, float | None]:
         """Reads `1,234` and `1.234` as the rest of the column or table shows, and never by guessing."""
@@ -183,8 +218,9 @@ class Table:
         return OTHER_MARK[written] if shown == grouped == {OTHER_MARK[written]} else None
 
     def _refuse_missing_codes(self, column: str, numbers: pd.Series) -> None:
-        values = numbers.dropna().to_numpy()
-        coded = np.isin(values, _USUAL_CODES)
+        values = numbers.to_numpy()
+        values = values[~np.isnan(values)]
+        coded = (values[:, None] == _USUAL_CODES).any(axis=1)
         rest = values[~coded]
         for code in np.unique(values[coded]):
             kind = _stray_kind(code, rest)
@@ -203,8 +239,10 @@ class Table:
     def _strays(self) -> Counter[tuple[str | None, bool]]:
         """How many columns have a lone extreme value, by its kind and by whether it is a usual code."""
         strays: Counter[tuple[str | None, bool]] = Counter()
-        for _, cells in self.cells.items():
-            values = np.sort([number for text in cells.dropna() if (number := to_number(text)) is not None])
+        for column in self.cells:
+            texts = () if column in self.plain else self.cells[column].dropna()
+            values = self.plain[column].values if column in self.plain else np.array(list(map(to_number, texts)), float)
+            values = np.sort(values[~np.isnan(values)])
             for extreme, rest in ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) else ():
                 strays[_stray_kind(extreme, rest), extreme in _USUAL_CODES] += 1
         return strays
