@@ -18,6 +18,7 @@ BENCHMARKS = (
     "projection",
     "study",
     "volumes",
+    "tables",
     "evaluation",
     "commands",
     "memory",

@@ -9,14 +9,14 @@ from latentjax.models.autoencoders import BinEncoding
 FULL_SCALE_SCORES = 16
 
 
-def fit_encoding(scores: np.ndarray, weights: np.ndarray, bins: int) -> BinEncoding:
-    """Quantile bins and moments of `scores` `[rows, scores]`, which holds NaN where a value is missing.
+def fit_encoding(scores: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> BinEncoding:
+    """Bins between the quantile `levels`, and moments, of `scores` `[rows, scores]`, which is NaN where missing.
 
     One bin gives a z-score, clipped to the training range. What does not vary in training is encoded as zero.
     """
-    missing = np.isnan(scores)
+    missing, bins = np.isnan(scores), len(levels) - 1
     known = weights[:, None] * ~missing
-    edges = weighted_quantiles(scores, known, np.linspace(0, 1, bins + 1))
+    edges = weighted_quantiles(scores, known, levels)
     start, width = edges[:, :-1], np.diff(edges)
     slope = np.divide(1, width, out=np.zeros_like(width), where=width > 1e-30)
     known = (known / np.maximum(known.sum(axis=0), 1e-30)).astype(np.float32)

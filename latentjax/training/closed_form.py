@@ -16,7 +16,7 @@ from latentjax.features.scaling import known_moments
 from latentjax.features.score_encoding import fit_encoding
 from latentjax.models.autoencoders import BinEncoding, Ensemble, encode, padded_width
 from latentjax.models.network import Network
-from latentjax.training.hidden_units import BINS, UNITS, Units, landmark_units, random_units, view_of
+from latentjax.training.hidden_units import BINS, LEVELS, UNITS, Units, landmark_units, random_units, view_of
 from latentjax.training.ridge import fit_ridge, principal_axes
 from latentjax.training.rules import boost_rules
 from latentjax.transforms.calibration import fit_slopes, log_prior
@@ -82,7 +82,7 @@ def solve_ensemble(scores: np.ndarray, labels: Labels, cases: np.ndarray, seed: 
     targets = np.eye(classes)[codes] - np.bincount(codes, weights, classes) / weights.sum()
     columns = _telling_columns(scores[cases[labelled]], codes, weights)
     values = scores[np.ix_(cases, columns)]
-    encoding = fit_encoding(values, case_weights(labels.subjects[cases]), BINS)
+    encoding = fit_encoding(values, case_weights(labels.subjects[cases]), LEVELS)
     ramps = encode(values, encoding).reshape(len(cases), len(columns), -1)
     table = _Table(ramps, encoding, _class_statistic(ramps[labelled], codes, weights), labelled, targets, weights)
     smooth, left_out = zip(*(_solve_member(rng, member, table) for member in MEMBERS), strict=True)

@@ -111,7 +111,8 @@ def _draw(
     examples, labels, settings, cases = study.examples, study.labels, study.settings, training_set.cases
     rng, classes = np.random.default_rng((*training_set.seed, group)), len(labels.classes)
     index, scores = examples.index[SCORES][:, 0], examples.features[SCORES]
-    encoding = fit_encoding(scores[index[examples.rows(cases)]], examples.weights(cases, labels.subjects), bins)
+    weights, levels = examples.weights(cases, labels.subjects), np.linspace(0, 1, bins + 1)
+    encoding = fit_encoding(scores[index[examples.rows(cases)]], weights, levels)
     unsupervised = index[draw_rows(rng, examples, labels, cases, max(settings.pretrain_steps, 1) * settings.sae_batch)]
     each_class = -(-settings.sae_batch // max(classes, 1))
     supervised = draw_by_class(rng, examples, labels, cases, SCORES, settings.sae_steps * each_class)

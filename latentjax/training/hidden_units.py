@@ -7,6 +7,8 @@ import numpy as np
 from latentjax.models.autoencoders import BinEncoding
 
 BINS, UNITS = 8, 128
+# Bins are narrower towards the ends, where the limits of what is normal lie.
+LEVELS = (1 - np.cos(np.linspace(0, np.pi, BINS + 1))) / 2
 # A landmark is the mean of this many neighbours, and there is at most one for every three subjects. So no row can be
 # worked out from the landmarks.
 NEIGHBOURS = 5
