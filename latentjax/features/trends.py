@@ -17,7 +17,7 @@ _NUMBERED = re.compile(r"([a-z]*)[-_ ]*(\d+(?:\.\d+)?)[-_ ]*([a-z]*)")
 def trends_so_far(cohort: Cohort, values: np.ndarray) -> np.ndarray:
     """For `values` `[cases, scores]`: each score's least-squares slope over the case and that person's earlier ones.
 
-    Only visits on one scale are compared, and a baseline is time 0 on any but dates. It is NaN until two have the score.
+    Only visits on one scale are compared, and a baseline is time 0 on any but dates. It is NaN until two have it.
     """
     trends = np.full(values.shape, np.nan)
     visits: dict[tuple[str, str], list[tuple[float, int]]] = defaultdict(list)

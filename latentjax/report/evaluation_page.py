@@ -95,6 +95,8 @@ def _settings(model: Model) -> dict[str, Any]:
     elif backbone is not None:
         settings["backbone"] = backbone.identity
     unused = ["head"] * bool(learner) + ["stage", "pooling"] * (model.settings.backbone != RESNET)
+    if model.settings.solver != "gradient":
+        unused += [field.name for field in dataclasses.fields(AutoencoderOptions) if field.name != "solver"]
     return {name: value for name, value in settings.items() if name not in unused}
 
 

@@ -57,8 +57,9 @@ def test_a_stored_model_records_its_path_and_diagnoses_new_people(model, heads, 
 
 
 def test_a_prediction_does_not_depend_on_who_else_is_there_or_on_the_cache(model, heads, tmp_path, monkeypatch):
+    monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path / "one"))
     together = latentjax.predict(model, heads / "new").set_index("subject")
-    monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path))
+    monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path / "other"))
     alone = latentjax.predict(model, heads / "new" / "patient" / "head1-004").set_index("subject")
     pd.testing.assert_frame_equal(alone, together.loc[alone.index, alone.columns], check_exact=True)
     monkeypatch.setattr(cohorts, "align", None)

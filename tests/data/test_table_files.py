@@ -8,6 +8,7 @@ from latentjax.config.reading import Reading
 from latentjax.data.tables import limits
 from latentjax.data.tables.cohorts import read_table
 from latentjax.data.tables.files import open_table, read_cells
+from latentjax.data.tables.numbers import marks_shown, plain_numbers, reads_two_ways, to_number
 from latentjax.errors import InputError
 
 READING = Reading(label="group", subject="id")
@@ -199,3 +200,17 @@ def test_files_written_by_other_software(shared_data):
     csv = pd.read_csv(shared_data / "tables" / "nhanes_cognition_2011_2014.csv", index_col="SEQN")
     common = sas.scores.columns.intersection(csv.columns)
     np.testing.assert_array_equal(sas.scores[common], csv.loc[sas.subjects.astype(int), common])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plain_column_read_at_once_is_what_its_cells_are_one_by_one(seed):
+    rng, read = np.random.default_rng(seed), 0
+    pieces = ["", "", "0", "1", "12", "234", "5678", ".", ".", "-", "+", "e", "e999", ",", "_", "nan", "\n"]
+    for _ in range(3000):
+        texts = ["".join(rng.choice(pieces, rng.integers(1, 4))).strip() for _ in range(2)]
+        if plain := plain_numbers(texts):
+            read += 1
+            np.testing.assert_array_equal(plain.values, [to_number(text) if text else np.nan for text in texts])
+            assert plain.proven == (marks_shown(texts)[0] == {"."})
+            assert plain.doubt == (any(map(reads_two_ways, texts)) and not plain.proven)
+    assert read > 100

@@ -98,7 +98,7 @@ def test_a_class_too_small_for_the_folds_is_named():
 def test_one_bin_is_a_z_score_with_the_mean_imputed():
     scores = np.random.default_rng(0).normal(1e4, 7, (40, 3)).astype("f4")
     scores[:5, 0], scores[:, 2] = np.nan, 3
-    encoded = np.asarray(encode(scores, fit_encoding(scores, np.ones(40), 1))).reshape(40, 3, 2)
+    encoded = np.asarray(encode(scores, fit_encoding(scores, np.ones(40), np.array([0, 1])))).reshape(40, 3, 2)
     wide = scores[:, :2].astype(float)
     z = np.nan_to_num((wide - np.nanmean(wide, axis=0)) / np.nanstd(wide, axis=0))
     np.testing.assert_allclose(encoded[:, :2, 0], z, atol=1e-4)
@@ -110,7 +110,7 @@ def test_bins_start_at_weighted_quantiles():
     rng = np.random.default_rng(0)
     scores, weights = rng.exponential(size=(101, 2)).astype("f4"), rng.random(101)
     expected = np.quantile(scores, [0, 0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf")
-    np.testing.assert_array_equal(fit_encoding(scores, weights, 4).start, expected.T)
+    np.testing.assert_array_equal(fit_encoding(scores, weights, np.linspace(0, 1, 5)).start, expected.T)
 
 
 def test_categories_are_matched_by_name_in_any_case():

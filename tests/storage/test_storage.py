@@ -13,7 +13,9 @@ from latentjax.runtime.outputs import staged, write_csv
 from latentjax.storage import folders
 from latentjax.storage.folders import identity
 
-FORMATS = ["1/fused", "1/student", "2/fused", "2/student", "2/own"]
+FORMATS = ["1/fused", "1/student", "2/fused", "2/student", "2/own", "3/heads", "3/student"]
+# Alignment is iterative, and so magnifies the rounding of other hardware.
+TOLERANCES = {"3/heads": 0.03}
 
 
 class Own(nn.Module):
@@ -41,7 +43,9 @@ def test_models_of_every_released_format_predict_as_they_did(model):
     folder = Path(__file__).parents[1] / "formats" / model
     table = latentjax.predict(latentjax.load_model(folder, module=Own()), folder.parent / "data.csv")
     expected = pd.read_csv(folder.with_suffix(".csv"), keep_default_na=False)
-    pd.testing.assert_frame_equal(table[expected.columns], expected, check_dtype=False, atol=1e-3)
+    pd.testing.assert_frame_equal(
+        table[expected.columns], expected, check_dtype=False, atol=TOLERANCES.get(model, 1e-3)
+    )
 
 
 def rewrite(folder, change):
