@@ -31,7 +31,7 @@ from latentjax.models.layers import SCORES
 from latentjax.runtime import machine
 from latentjax.runtime.cache import Cache
 
-# Every third table of the suite. No choice of method looked at these.
+# Every third table of the suite. No setting was chosen on these.
 SET_ASIDE = ("arrhythmia", "dermatology", "ercp_pancreatitis", "icu_death", "pd_rbd_speech", "subarachnoid_outcome")
 SMALL = 130
 OURS = "latentjax"

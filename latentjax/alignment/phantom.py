@@ -94,7 +94,7 @@ def save_head(head: Head, path: Path) -> None:
     nibabel.Nifti1Image(head.volume.round().astype(np.int16), head.affine).to_filename(path)
 
 
-def write_heads(folder: Path, per_class: int, seed: int, with_dat: bool = True) -> pd.DataFrame:
+def write_heads(folder: Path, per_class: int, seed: int) -> pd.DataFrame:
     """Writes `<label>/<subject>/<mri|dat>/scan.nii`, and returns each subject's label and planted binding."""
     folder.mkdir(parents=True)
     (folder / SYNTHETIC_MARK).write_text(NOTICE, encoding="utf-8")
@@ -103,8 +103,7 @@ def write_heads(folder: Path, per_class: int, seed: int, with_dat: bool = True) 
         rng, subject, ill = np.random.default_rng((seed, number)), f"head{seed}-{number:03}", label == "patient"
         head, binding = generate_head(rng, rng.uniform(0.2, 0.4) * ill), draw_binding(rng, ill)
         save_head(head, folder / label / subject / "mri" / "scan.nii")
-        if with_dat:
-            save_head(generate_dat(rng, head, binding), folder / label / subject / "dat" / "scan.nii")
+        save_head(generate_dat(rng, head, binding), folder / label / subject / "dat" / "scan.nii")
         people.append({"subject": subject, "label": label, **binding})
     return pd.DataFrame(people)
 

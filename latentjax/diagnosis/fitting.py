@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -51,12 +52,15 @@ def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> I
     studies = [study.knowing_only(cases) for cases in training_sets]
     shapes = [tuple(own.preprocessor.columns.items()) for own in studies]
     all_nested = {}
-    for shape, own in dict(zip(shapes, studies, strict=True)).items():
-        folds = [at for at, other in enumerate(shapes) if other == shape]
-        all_nested[shape] = learn(own, [training_sets[at] for at in folds], (study.settings.seed, repeat), folds)
-    for shape, own in zip(shapes, studies, strict=True):
-        nested = next(all_nested[shape])
-        yield Fitted(model_of(own, nested), nested[0])
+    # Each of these sets a limit on threads while it is open, so they must be closed in reverse.
+    with ExitStack() as opened:
+        for shape, own in dict(zip(shapes, studies, strict=True)).items():
+            folds = [at for at, other in enumerate(shapes) if other == shape]
+            learning = learn(own, [training_sets[at] for at in folds], (study.settings.seed, repeat), folds)
+            all_nested[shape] = opened.enter_context(closing(learning))
+        for shape, own in zip(shapes, studies, strict=True):
+            nested = next(all_nested[shape])
+            yield Fitted(model_of(own, nested), nested[0])
 
 
 def model_of(study: Study, nested: NestedNetworks) -> Model:

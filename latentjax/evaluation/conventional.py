@@ -15,6 +15,7 @@ from latentjax.training.linear import fit_discriminant
 from latentjax.transforms.calibration import log_softmax
 
 TREES = 200
+WIDE = 20_000
 INNER_FOLDS = 3
 # Inverse strengths of the ridge penalty, from the strongest.
 PENALTIES = np.logspace(-4, 3, 8)
@@ -72,20 +73,26 @@ def _narrowed(x: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Wide `x` in a basis of its training rows. A ridge solution lies in their span, so only time changes."""
     if x.shape[1] <= len(train) or not x[train].any():
         return x
-    products = x @ x[train].T
+    products = (x @ x[train].T).astype(float)
     variances, axes = np.linalg.eigh(products[train])
-    kept = variances > 1e-9 * variances[-1]
+    kept = variances > _tolerance(x) * variances[-1]
     return products @ (axes[:, kept] / np.sqrt(variances[kept]))
 
 
 def _standardised(features: np.ndarray, labels: Labels, train: np.ndarray) -> np.ndarray:
     """Z-scores among `train`. A gap becomes the mean, and each distinct pattern of gaps gets a column."""
     gaps = np.isnan(features)
-    incomplete = gaps[:, gaps[train].any(axis=0)]
-    _, distinct = np.unique(incomplete[train], axis=1, return_index=True)
-    x = np.hstack([features, incomplete[:, distinct]], dtype=np.float64)
+    incomplete = np.flatnonzero(gaps[train].any(axis=0))
+    patterns = {column.tobytes(): at for at, column in zip(incomplete, gaps[np.ix_(train, incomplete)].T, strict=True)}
+    # Voxels have no more digits than float32 holds, and are too many to keep in float64.
+    x = np.hstack([features, gaps[:, list(patterns.values())]], dtype=np.float32 if features.shape[1] > WIDE else float)
     mean, spread = known_moments(x[train], case_weights(labels.subjects[train]))
     x -= mean
-    x /= np.where(spread > 1e-9 * abs(mean), spread, np.inf)
+    x /= np.where(spread > _tolerance(x) * abs(mean), spread, np.inf)
     x[np.isnan(x)] = 0
     return x
+
+
+def _tolerance(x: np.ndarray) -> float:
+    """Any smaller share of a value may be its rounding error."""
+    return max(1e-9, 10 * float(np.finfo(x.dtype).eps))

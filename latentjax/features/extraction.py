@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import jax
@@ -89,8 +89,9 @@ def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title:
     with threadpool_limits(1, "blas"), machine.progress(f"Encoding {title}", total, "image") as bar:
         images = uncached()
         batches = iter(lambda: list(islice(images, batch_size())), [])
-        # With two threads, one batch is copied while the other is computed.
-        for done in machine.ahead(extract_and_cache, batches, max(2, machine.concurrent_programs())):
+        # The first batch goes alone, or each thread would compile the backbone. Then one is copied while another runs.
+        rest = machine.ahead(extract_and_cache, batches, max(2, machine.concurrent_programs()))
+        for done in chain(map(extract_and_cache, islice(batches, 1)), rest):
             bar.update(done)
     features[list(repeats)] = features[list(repeats.values())]
     return SeriesFeatures(features, slice_prints)

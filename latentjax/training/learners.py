@@ -1,7 +1,7 @@
 """The built-in learners: heads on images or on voxels, fine-tuning, ensembles on scores, and their fusion."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -29,7 +29,7 @@ CLEAR_GAIN = 4
 
 def learn(
     study: Study, training_sets: Sequence[np.ndarray], seed: tuple[int, ...], numbers: Sequence[int] | None = None
-) -> Iterator[NestedNetworks]:
+) -> Generator[NestedNetworks, None, None]:
     """The networks of each set of cases. None of them sees a case outside its set. `numbers` are the sets' folds."""
     sets = []
     for number, cases in zip(numbers or range(len(training_sets)), training_sets, strict=True):
@@ -38,7 +38,7 @@ def learn(
         sets.append([TrainingSet(train, test, (*seed, number, at)) for at, (train, test) in enumerate(splits)])
     every = (study.learner or _built_in(study)).fit_all(study, sets)
     # Networks are trained side by side, so the threads of NumPy's products would only wait for each other.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(None if study.learner else 1, "blas"):
         yield from every
 
 
@@ -61,8 +61,12 @@ class LinearLearner(Learner):
     name: str
 
     def fit(self, study: Study, training_set: TrainingSet) -> Network:
-        cases = training_set.cases[study.examples.has(self.name)[training_set.cases]]
-        return fit_linear_head(self.name, study.examples.features[self.name], study.labels, cases)
+        cases = study.labels.labelled(training_set.cases)
+        having = cases[study.examples.has(self.name)[cases]]
+        # In an inner fold nobody may have a rare modality. Their blank rows then give a head that says nothing.
+        return fit_linear_head(
+            self.name, study.examples.features[self.name], study.labels, having if len(having) else cases
+        )
 
 
 class HeadLearner(Learner):

@@ -26,8 +26,8 @@ class Discriminant(NamedTuple):
 
 
 def fit_linear_head(name: str, values: np.ndarray, labels: Labels, cases: np.ndarray) -> Network:
-    """From `values`, which has a row for every case of the cohort, and those `cases` that are labelled."""
-    classes, (centre, scale, kernel) = len(labels.classes), fit_discriminant(values, labels, labels.labelled(cases))
+    """From `values`, which has a row for every case of the cohort, and the labelled `cases`."""
+    classes, (centre, scale, kernel) = len(labels.classes), fit_discriminant(values, labels, cases)
     layers = {"latent": kernel, "output": np.eye(kernel.shape[1], classes, dtype=np.float32)}
     params = {layer: {"kernel": each, "bias": np.zeros_like(each[0])} for layer, each in layers.items()}
     return Network(LinearHead(name, classes, kernel.shape[1]), params, {"centre": centre, "scale": scale})

@@ -163,3 +163,13 @@ def test_the_gru_and_fine_tuning_work_on_the_aligned_stack(heads, scan_options, 
     model = latentjax.train(heads / "old", inputs="mri", inner_folds=0, **scan_options, **options)
     assert model.prototypes.exemplars["mri"].values.shape[1:] == ((4, 512) if "head" in options else (1, 4 * 512))
     assert latentjax.evaluate(model, heads / "new").metrics["network"]["auc"]["value"] > 0.85
+
+
+def test_a_modality_that_only_one_of_each_class_has_is_borne(heads, scan_options, tmp_path):
+    folder = shutil.copytree(heads / "old", tmp_path / "old")
+    for place in folder.glob("*/*/dat"):
+        if place.parent.name not in ("head0-001", "head0-002"):
+            shutil.rmtree(place)
+    for seed in range(3):
+        table = latentjax.predict(latentjax.train(folder, inner_folds=2, seed=seed, **scan_options), heads / "old")
+        assert table.loc[:1, "p_patient"].notna().any() and np.isfinite(table["dat_putamen_left"]).all()

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import latentjax
 from latentjax.config.training import make_settings
@@ -128,3 +129,10 @@ def test_the_estimator_takes_text_and_new_categories(make_scores):
     assert fitted.score(x[80:].replace("Slow", "slow"), table["group"][80:]) == 1
     assert list(fitted.feature_names_in_) == list(x)
     assert np.isfinite(fitted.predict_proba(x[:2].assign(gait=["other", None]))).all()
+
+
+def test_numpy_has_its_threads_back_afterwards(make_scores):
+    table = make_scores().assign(hand=["left", "both", *["right"] * 58])
+    with threadpool_limits(2, "blas"):
+        latentjax.cross_validate(table, repeats=1, baselines=False, **COLUMNS)
+        assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} == {2}
