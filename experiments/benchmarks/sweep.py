@@ -34,7 +34,7 @@ def run() -> list[Row]:
     sweeps = {
         "300 models, paper's recipe": (make_settings(grid, has_scans=False), TASKS[:1], 5, 5.0),
         "twelve tasks on one wave, paper's recipe": (paper, TASKS, 1, 8.0),
-        "twelve tasks on one wave, default recipe": (default, TASKS, 1, 8.0),
+        "twelve tasks on one wave, --solver gradient": (default, TASKS, 1, 8.0),
     }
     rows = []
     context = multiprocessing.get_context("spawn")
