@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,14 @@ from latentjax.data.phantom import write_phantom
 def private_cache(tmp_path_factory):
     """Keeps the user's own cache out of the tests, unless LATENTJAX_CACHE names one to reuse."""
     os.environ.setdefault("LATENTJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_compiled_code():
+    """Each compiled program takes memory mappings, of which Linux gives a process 65,530. Past that, XLA crashes."""
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

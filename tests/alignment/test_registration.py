@@ -90,7 +90,7 @@ def test_the_warp_takes_up_a_local_contraction_and_records_its_volume(head, foun
 
 
 def test_nothing_outside_the_brain_is_kept_with_it(head, found):
-    marked = head.volume + 500 * (head.places[..., 0] > 84)
+    marked = head.volume + np.float32(500) * (head.places[..., 0] > 84)
     before, after = (measure_brain(Volume(each, head.affine), found) for each in (head.volume, marked))
     for field in ("voxels", "image"):
         np.testing.assert_array_equal(before[field], after[field])

@@ -43,6 +43,7 @@ def test_models_of_every_released_format_predict_as_they_did(model):
     folder = Path(__file__).parents[1] / "formats" / model
     table = latentjax.predict(latentjax.load_model(folder, module=Own()), folder.parent / "data.csv")
     expected = pd.read_csv(folder.with_suffix(".csv"), keep_default_na=False)
+    expected = expected.assign(**{name: pd.to_numeric(expected[name]) for name in expected.filter(like="dat_")})
     pd.testing.assert_frame_equal(
         table[expected.columns], expected, check_dtype=False, atol=TOLERANCES.get(model, 1e-3)
     )
