@@ -5,7 +5,6 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from latentjax.alignment.cubes import Cube
 from latentjax.alignment.targets import Samples, root_of, share_explained
@@ -21,6 +20,8 @@ OVERSHOOT = 1.6
 
 def search(cube: Cube, samples: Samples, centre: jax.Array, count: int) -> jax.Array:
     """The `count` best rigid maps `[count, 4, 4]` of a grid that takes the samples' origin near `centre`."""
+    from scipy.spatial.transform import Rotation  # Slow to import, and only volumes need it.
+
     starts = np.tile(np.eye(4, dtype=np.float32), (len(TURNS), len(SHIFTS_MM), 1, 1))
     starts[..., :3, :3] = Rotation.from_euler("xyz", TURNS, degrees=True).as_matrix()[:, None]
     starts[..., :3, 3] = SHIFTS_MM

@@ -25,7 +25,7 @@ from latentjax.runtime.cache import Cache
 
 # Raise this when the same volume comes to give another brain.
 ALIGNMENT_VERSION = 1
-# Real T1 heads score over 0.8, and simulated DaT scans over 0.65. Smooth noise and misplaced heads reach 0.55.
+# Real T1 heads score over 0.8, and simulated DaT scans over 0.65. Smooth noise and misplaced heads seldom reach 0.6.
 LEAST_SCORE = 0.6
 LEAST_COVERAGE = 0.6
 # No head in a scanner is turned so far, or differs from the usual size by such a factor.
@@ -92,9 +92,10 @@ def case_means(cases: Sequence[Case], modality: str, field: str) -> np.ndarray:
 
 def ratio_columns(cases: Sequence[Case], modalities: Sequence[str]) -> dict[str, np.ndarray]:
     """By names such as `dat_putamen_left`."""
-    each = (zip(RATIOS, case_means(cases, modality, "ratios").T, strict=True) for modality in modalities)
     return {
-        f"{modality}_{name}": values for modality, some in zip(modalities, each, strict=True) for name, values in some
+        f"{modality}_{name}": values
+        for modality in modalities
+        for name, values in zip(RATIOS, case_means(cases, modality, "ratios").T, strict=True)
     }
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import nibabel
 import numpy as np
 from scipy import ndimage
 
@@ -104,6 +103,8 @@ def _blur(size: int, voxels: float) -> np.ndarray:
 
 def _read(name: str) -> np.ndarray:
     """Found by path, since importing nilearn takes longer than aligning ten heads."""
+    import nibabel  # Slow to import, and only volumes need it.
+
     package = importlib.util.find_spec("nilearn")
     assert package and package.origin
     image = nibabel.Nifti1Image.from_filename(Path(package.origin).parent / FILE.format(name))

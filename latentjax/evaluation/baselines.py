@@ -43,7 +43,7 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
     preprocessor, pooled = study.preprocessor, case_features(study.examples)
 
     def joined(kinds: Sequence[InputKind]) -> np.ndarray:
-        return np.hstack([np.empty((len(cases), 0), np.float32), *(pooled[kind.name] for kind in kinds)])
+        return np.hstack([pooled[kind.name] for kind in kinds])
 
     if len(inputs := _inputs(preprocessor)) > 1:
         features |= {f"only_{name}": joined(kinds) for name, kinds in inputs.items()}

@@ -48,14 +48,14 @@ class Trained:
 
     def outputs(self, cases: np.ndarray) -> Output:
         """For `examples.rows(cases)`. The network is run once, however many steps of fitting ask."""
-        return Output(*(each[self.examples.rows(cases)] for each in self._outputs))
+        rows = self.examples.rows(cases)
+        return Output(*(each[rows] for each in self._outputs))
 
     def pooled(self, cases: np.ndarray, method: str | None = None) -> np.ndarray:
         """Each case's mean logits, or its mean of what another `method` of the network gives."""
         rows = self.examples.rows(cases)
-        return self.examples.pool(
-            run_network(self.network, self.examples, rows, method) if method else self.outputs(cases).logits, cases
-        )
+        values = run_network(self.network, self.examples, rows, method) if method else self._outputs.logits[rows]
+        return self.examples.pool(values, cases)
 
     def with_constants(self, **constants: np.ndarray) -> "Trained":
         return replace(self, network=replace(self.network, constants=self.network.constants | constants))

@@ -49,11 +49,10 @@ def fit_discriminant(values: np.ndarray, labels: Labels, cases: np.ndarray) -> D
     relevance = _class_statistic(x, targets) ** 1.5
     relevance /= np.linalg.norm(relevance) + 1e-30
     x *= relevance
-    variances, axes = np.linalg.eigh((x @ x.T).astype(np.float64))
+    gram = (x @ x.T).astype(np.float64)
     # Near a probability of 1 / classes, a logit changes `classes` times as fast as the probability.
-    duals = classes * axes @ (axes.T @ targets / (variances[:, None] + RIDGE))
-    logits = axes * variances @ axes.T @ duals
-    components = _components(axes * variances @ axes.T, targets, COMPONENT_SHARE * (logits**2).sum())
+    duals = classes * np.linalg.solve(gram + RIDGE * np.eye(len(gram)), targets)
+    components = _components(gram, targets, COMPONENT_SHARE * ((gram @ duals) ** 2).sum())
     return Discriminant(centre, relevance / spread, x.T @ np.hstack([duals, components]).astype(np.float32))
 
 
