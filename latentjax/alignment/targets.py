@@ -84,16 +84,17 @@ def targets() -> Targets:
         return Samples(places.reshape(-1, 3)[voxels], voxels, *columns)
 
     linear, quadratic = polynomials(places, 1), polynomials(places, 2)
+    every = [*sharp, *soft[:4], *parts, *(sharp[0] * each for each in linear[1:])]
     # Above the face and neck, where a skull lies close around the brain.
     crown = (depth > -22) & (places[..., 2] > 0.3 * places[..., 1] - 5)
     searches = [samples(where, 1500, linear, [*soft, sum(parts)]) for where in ((depth > -6) | crown, depth > 2)]
     outline = [linear[0], *(detail(coarse(mni.depth > mm)) for mm in (0, 6)), *(depth.clip(0, mm) for mm in (20, 25))]
     return Targets(
         Samples(*map(np.stack, zip(*searches, strict=True))),
-        samples(depth > -3, 6000, quadratic, [*sharp, *soft[:4], *parts, *(sharp[0] * each for each in linear[1:])]),
+        samples(depth > -3, 6000, quadratic, every),
         samples(depth > 6, 2000, quadratic, paired),
         samples(depth > DEEP_MM, 4000, outline, [detail(each) for each in paired]),
-        samples(depth > -6, None, quadratic, [*sharp, *soft[:4], *parts, *(sharp[0] * each for each in linear[1:])]),
+        samples(depth > -6, None, quadratic, every),
     )
 
 

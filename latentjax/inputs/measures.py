@@ -23,7 +23,6 @@ USUALLY_SEEN, MOST_UNSEEN = 0.9, 0.05
 class Measures(FromScans):
     """A case has one example, a `field` of its brain. NaN stands where the scan does not reach."""
 
-    modality: str
     field: str
 
     @property

@@ -88,7 +88,10 @@ class Scans(FromScans):
         items: list[Parts] = []
         windows = []
         for own in stacks:
-            some, index = self.arranged(own) if own else ([], np.full((1, self.window), -1 - len(items)))
+            if not own:
+                windows.append(np.full((1, self.window), -1))
+                continue
+            some, index = self.arranged(own)
             windows.append(len(items) + index)
             items += some
         if self.pooled or not items:

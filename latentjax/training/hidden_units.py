@@ -9,8 +9,8 @@ from latentjax.models.autoencoders import BinEncoding
 BINS, UNITS = 8, 128
 # Bins are narrower towards the ends, where the limits of what is normal lie.
 LEVELS = (1 - np.cos(np.linspace(0, np.pi, BINS + 1))) / 2
-# A landmark is the mean of this many neighbours, and there is at most one for every three subjects. So no row can be
-# worked out from the landmarks.
+# A landmark is the mean of this many neighbouring cases, and there is at most one for every three, so that the rows
+# cannot be solved for. The neighbours may be visits of one person.
 NEIGHBOURS = 5
 
 
