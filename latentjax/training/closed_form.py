@@ -64,11 +64,15 @@ RULE_DEPTHS, RULES_SHARE, RULES_HALF = (2, 3), 0.45, 100
 
 
 class _Table(NamedTuple):
-    """One training set: `ramps` `[rows, scores, BINS + 1]` of everyone, and the classes of the `labelled` rows."""
+    """One training set: `ramps` `[rows, scores, BINS + 1]` of everyone, and the classes of the `labelled` rows.
+
+    `one_each` are rows of different subjects, one for each.
+    """
 
     ramps: np.ndarray
     encoding: BinEncoding
     statistic: np.ndarray
+    one_each: np.ndarray
     labelled: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
@@ -84,7 +88,10 @@ def solve_ensemble(scores: np.ndarray, labels: Labels, cases: np.ndarray, seed: 
     values = scores[np.ix_(cases, columns)]
     encoding = fit_encoding(values, case_weights(labels.subjects[cases]), LEVELS)
     ramps = encode(values, encoding).reshape(len(cases), len(columns), -1)
-    table = _Table(ramps, encoding, _class_statistic(ramps[labelled], codes, weights), labelled, targets, weights)
+    order = np.random.default_rng((*seed, 1)).permutation(len(cases))
+    one_each = np.sort(order[np.unique(labels.subjects[cases[order]], return_index=True)[1]])
+    statistic = _class_statistic(ramps[labelled], codes, weights)
+    table = _Table(ramps, encoding, statistic, one_each, labelled, targets, weights)
     smooth, left_out = zip(*(_solve_member(rng, member, table) for member in MEMBERS), strict=True)
 
     usual = USUAL_SLOPE * classes
@@ -141,7 +148,7 @@ def _solve_member(rng: np.random.Generator, member: Member, table: _Table) -> tu
     if member.units == "random":
         units = random_units(rng, ramps, view, shares, member.sharpness)
     elif member.units == "landmarks":
-        units = landmark_units(rng, ramps, table.encoding, shares, member.sharpness)
+        units = landmark_units(rng, ramps[table.one_each], table.encoding, shares, member.sharpness)
     else:
         units = Units(np.zeros((flat.shape[1], 0), np.float32), np.zeros(0, np.float32))
     view *= (member.linear * np.sqrt(shares))[:, None, None]

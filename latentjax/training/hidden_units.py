@@ -9,8 +9,8 @@ from latentjax.models.autoencoders import BinEncoding
 BINS, UNITS = 8, 128
 # Bins are narrower towards the ends, where the limits of what is normal lie.
 LEVELS = (1 - np.cos(np.linspace(0, np.pi, BINS + 1))) / 2
-# A landmark is the mean of this many neighbouring cases, and there is at most one for every three, so that the rows
-# cannot be solved for. The neighbours may be visits of one person.
+# A landmark is the mean of this many neighbouring subjects, and there is at most one for every three, so that
+# nobody's scores can be solved for.
 NEIGHBOURS = 5
 
 
@@ -60,7 +60,8 @@ def landmark_units(
 ) -> Units:
     """Each levels off with the distance in ranks from a group of neighbours, as a Laplace kernel does.
 
-    That distance is linear in the ramps: it counts those that are high in the one and low in the other.
+    That distance is linear in the ramps: it counts those that are high in the one and low in the other. `ramps`
+    must have one row for each subject.
     """
     flat, shares = ramps.reshape(len(ramps), -1), np.repeat(shares, BINS + 1).astype(np.float32)
     firsts = flat[rng.permutation(len(flat))[: min(UNITS, len(flat) // 3) if len(flat) > 2 * NEIGHBOURS else 0]]

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -10,7 +11,7 @@ import latentjax
 from latentjax.config.training import make_settings
 from latentjax.data.splits import Labels
 from latentjax.models.layers import SCORES, Input
-from latentjax.training import inference, ridge
+from latentjax.training import closed_form, inference, ridge
 from latentjax.training.closed_form import MEMBERS, MOST_SCORES, solve_ensemble
 from latentjax.training.inference import run_on_batch
 
@@ -68,6 +69,15 @@ def test_any_small_awkward_table_gives_finite_answers_that_only_its_training_row
     assert all(np.isfinite(part).all() for part in run_on_batch(network, batch(x)))
     x[rows:], codes[rows:] = 0, 0
     jax.tree.map(np.testing.assert_array_equal, network.variables, solve(x, codes, np.arange(rows)).variables)
+
+
+def test_no_landmark_is_one_persons_visits(monkeypatch):
+    rng, people = np.random.default_rng(0), np.arange(30).repeat(6)
+    x = (rng.normal(size=(30, 4))[people] + rng.normal(0, 0.01, (180, 4))).astype(np.float32)
+    given, units = [], closed_form.landmark_units
+    monkeypatch.setattr(closed_form, "landmark_units", lambda *all: given.append(all[1]) or units(*all))
+    solve_ensemble(x, Labels(people % 2, people, ("a", "b")), np.arange(180), (0,))
+    assert given and all(pdist(ramps.reshape(len(ramps), -1)).min() > 0.3 for ramps in given)
 
 
 def test_the_units_of_a_score_play_no_part():
