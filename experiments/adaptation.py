@@ -3,8 +3,8 @@
     python -m experiments.adaptation --data SCANS --student mri --out adaptation
 
 Each fold trains its own teacher. `adapt` is the product as it comes, and `adapt_own_inputs` the same where
-the clinic has nothing but the student's inputs. The other students use the paper's single linear bridge, and
-start from the one trained `alone`.
+the clinic has nothing but the student's inputs. The other students follow the paper, with each form of the centroid
+loss and several values of eta.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from latentjax.adaptation.teaching import run_teacher, student_study, teach
+from latentjax.adaptation.teaching import adapt_model, student_study
 from latentjax.api.inputs import open_study
 from latentjax.cli.commands import SYNTHETIC_NOTICE
 from latentjax.cli.flags import Command
@@ -26,22 +26,20 @@ from latentjax.config.options import option, required, split_options
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.data.splits import Split, stratified_folds
-from latentjax.diagnosis.fitting import fit, model_of
+from latentjax.diagnosis.fitting import fit
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.errors import InputError
 from latentjax.evaluation.cross_validation import make_splits
 from latentjax.evaluation.metrics import Scorer
 from latentjax.runtime import machine
 from latentjax.runtime.outputs import check_free, staged, write_csv
-from latentjax.training.learners import learn
 from latentjax.training.study import Study
 
 # A higher rate than the product's, so that the losses move the student far enough to differ.
-PAPER = AdaptSettings(bridge="linear", inherit=False, adapt_learning_rate=1e-3)
+PAPER = AdaptSettings(inherit=False, adapt_learning_rate=1e-3)
 METHODS = {
     "adapt": AdaptSettings(),
     "adapt_own_inputs": AdaptSettings(),
-    "distillation": dataclasses.replace(PAPER, eta=1.0, distil=0.5),
     **{loss: dataclasses.replace(PAPER, loss=loss) for loss in ("printed", "squared", "cross_entropy")},
     **{f"eta_{eta:g}": dataclasses.replace(PAPER, eta=eta) for eta in (0.0, 0.1, 0.9, 1.0)},
 }
@@ -53,19 +51,15 @@ def predictions(
     """For each fold and method, the test subjects' diagnoses, and their examples counted by prototype."""
     seed = (study.settings.seed, repeat)
     shares = [stratified_folds(study.labels, train, apart, seed)[0] if apart else (train, train) for train, _ in splits]
-    teachers = list(fit(study, [theirs for theirs, _ in shares], repeat))
-    clinic = student_study(teachers[0].model, study.cohort, inputs, {})
-    all_nested = learn(clinic, [ours for _, ours in shares], seed)
-    for fold, (split, fitted, nested) in enumerate(zip(splits, teachers, all_nested, strict=True), start=1):
-        teacher, examples = fitted.model, nested[0].examples
-        teacher_outputs = run_teacher(teacher, study.cohort)
-        models = {"teacher": teacher, "alone": model_of(clinic, nested)}
+    teachers = [one.finished(study.cohort) for one in fit(study, [theirs for theirs, _ in shares], repeat)]
+    for fold, (split, teacher, (_, ours)) in enumerate(zip(splits, teachers, shares, strict=True), start=1):
+        clinic = student_study(teacher, study.cohort, inputs, {})
+        models = {"teacher": teacher, "alone": next(fit(clinic, [ours], repeat)).model}
         for name in methods:
-            heard = run_teacher(teacher, clinic.cohort) if name == "adapt_own_inputs" else teacher_outputs
-            inherit = METHODS[name].inherit is None and bool(apart) and not study.settings.fine_tune
-            models[name] = teach(teacher, clinic, nested, heard, dataclasses.replace(METHODS[name], inherit=inherit))
+            cohort = clinic.cohort if name == "adapt_own_inputs" else study.cohort
+            models[name] = adapt_model(teacher, cohort, clinic, METHODS[name], ours)
         for name, model in models.items():
-            found = diagnose(model, study.cohort, fitted.trained.examples if model is teacher else examples, split.test)
+            found = diagnose(model, study.cohort, model.preprocessor(study.cohort), split.test)
             counts = pd.DataFrame(found.counts).rename(columns=lambda at: f"t{at + 1}")
             table = found.table.filter(regex="^(subject|visit|label|predicted|p_.*|prototype.*)$").join(counts)
             yield table.assign(method=name, repeat=repeat + 1, fold=fold)

@@ -24,23 +24,28 @@ from latentjax.runtime.outputs import staged
 
 @dataclass
 class Flags:
-    data: str = required("Folder of T1 volumes, one for each person, as .nii.gz.")
+    data: str = required("Folder of T1 volumes, one for each person, as .nii.gz; or a table of them with dx and mri.")
     out: str = required("New folder for the scans and their table.")
 
 
 def run(data: str, out: str) -> None:
-    """Make patients of every second person, and print the ratios' correlation with the truth, and the AUCs."""
-    paths = sorted(Path(data).resolve().rglob("*.nii.gz"))
+    """Make patients of every second person, or as the table says. Print the ratios' accuracy and the AUCs."""
+    if (source := Path(data).resolve()).is_file():
+        table = pd.read_csv(source)
+        paths, ill = [source.parent / path for path in table["mri"]], (table["dx"] == "patient").tolist()
+    else:
+        paths = sorted(source.rglob("*.nii.gz"))
+        ill = [at % 2 == 1 for at in range(len(paths))]
     with staged(out) as folder:
 
         def scan(at: int) -> dict:
             image, rng = nibabel.Nifti1Image.from_filename(paths[at]), np.random.default_rng(at)
-            volume, binding = image.get_fdata(dtype=np.float32), draw_binding(rng, ill=at % 2 == 1)
+            volume, binding = image.get_fdata(dtype=np.float32), draw_binding(rng, ill=ill[at])
             head = Head(volume, image.affine, np.asarray(latentjax.align(volume, image.affine).matrix, float))
             save_head(generate_dat(rng, head, binding), folder / f"{at}.nii")
             return {
                 "id": f"s{at:03}",
-                "dx": ("control", "patient")[at % 2],
+                "dx": ("control", "patient")[ill[at]],
                 "mri": paths[at],
                 "dat": f"{at}.nii",
                 **binding,

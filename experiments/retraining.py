@@ -79,6 +79,7 @@ METHODS: dict[str, Method] = {
     "fine_tuning": lambda model, new, old: tune(model, new, None),
     "replay": tune,
     "paper": lambda model, new, old: update_model(model, new, old, PAPER).model,
+    "forcing": lambda model, new, old: update_model(model, new, old, UpdateSettings(force_labels=True)).model,
     "update": lambda model, new, old: update_model(model, new, old, UpdateSettings()).model,
     "update_alone": lambda model, new, old: update_model(model, new, None, UpdateSettings()).model,
 }
@@ -117,7 +118,7 @@ def measure(study: Study, division: Division, first: Model, model: Model) -> dic
     for name in ("new", "old_test", "new_test"):
         table = diagnose(model, *_group(study, getattr(division, name))).table
         figures[name] = (table["predicted"] == table["label"]).groupby(table["subject"]).mean().mean()
-    if model.prototypes is first.prototypes:
+    if model.prototypes.count_under(first.prototypes.identity):
         record, _ = verify(first, model, _group(study, division.new), _group(study, division.old))
         figures["worst_drift"] = max(one["drift"] for one in record["exemplars"])
         figures["old_kept"] = 1 - record["old"]["changed_prototype"] / record["old"]["subjects"]

@@ -107,7 +107,7 @@ def _measure_update(model: Model, new: EncodedCases, old: EncodedCases) -> tuple
     codes = label_cases(new.cohort, model.classes).codes[new.examples.case]
     wrong = np.sum(run_network(model.network, new.examples, new.examples.rows(new.cases)).logits.argmax(1) != codes)
     start = time.perf_counter()
-    update_model(model, new, old, UpdateSettings(constrain="examples"))
+    update_model(model, new, old, UpdateSettings(force_labels=True, constrain="examples"))
     seconds = time.perf_counter() - start
     # `getrusage` would count the peak of the parent process too.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

@@ -1,21 +1,20 @@
-"""What a student takes over from its teacher: the prototypes and, where that is safe, the network itself."""
+"""What a student takes over from its teacher: the prototypes, the ranges and the network, each cut to its inputs."""
 
+import copy
 import dataclasses
 
 import numpy as np
 
-from latentjax.data.splits import Labels
-from latentjax.diagnosis.history import labelled_subjects
+from latentjax.checks.score_profile import narrow_profile
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Prototypes
-from latentjax.features.examples import case_weights
+from latentjax.features.examples import Examples, as_examples
+from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.bridge import Narrowed, WithTeacher
+from latentjax.models.bridge import Narrowed
 from latentjax.models.layers import SCORES, Input
 from latentjax.models.network import Network, join_networks
 from latentjax.training.inference import run_on_batch
-from latentjax.training.learner import NestedNetworks, Trained, held_out, out_of_fold
-from latentjax.transforms.calibration import fit_slopes
 
 
 def narrow_network(teacher: Model, preprocessor: Preprocessor) -> Network:
@@ -25,48 +24,34 @@ def narrow_network(teacher: Model, preprocessor: Preprocessor) -> Network:
         kind.name: kind.stand_in(exemplars[kind.name], shares)._asdict() for kind in teacher.preprocessor.kinds
     }
     columns = {"columns": _kept_scores(teacher, preprocessor)} if preprocessor.columns else {}
-    return join_networks(Narrowed, {"whole": teacher.network}, stand_ins=stand_ins, **columns)
+    # Flax shares the weights of one module that is used twice, as a user's own is if the student has it too.
+    whole = dataclasses.replace(teacher.network, module=copy.deepcopy(teacher.network.module))
+    return join_networks(Narrowed, {"whole": whole}, stand_ins=stand_ins, **columns)
 
 
-def inherit_network(teacher: Model, nested: NestedNetworks, labels: Labels) -> NestedNetworks:
-    """Joins each network to the teacher's, which must never have seen these subjects.
-
-    Each is trusted in proportion to the subjects that it learnt from, as far as the inner folds agree.
-    """
-    final = nested[0]
-    narrowed = narrow_network(teacher, final.preprocessor)
-    cases = labels.labelled(final.training_set.cases)
-    logits = np.zeros((len(labels.codes), len(labels.classes)))
-    logits[cases] = dataclasses.replace(final, network=narrowed).pooled(cases)
-
-    def offset(trained: Trained) -> np.ndarray:
-        some = labels.labelled(trained.training_set.cases)
-        weights = case_weights(labels.subjects[some]) / labels.subject_counts(some)[labels.codes[some]]
-        return np.average(logits[some], axis=0, weights=weights)
-
-    counts = np.array([labels.subject_counts(cases).sum(), labelled_subjects(teacher.history)])
-    trust = counts / counts.sum()
-    if len(nested) > 1:
-        theirs = np.concatenate([logits[inner.training_set.held_out] - offset(inner) for inner in nested[1:]])
-        evidence = np.stack([out_of_fold(nested), theirs])
-        trust /= (evidence - evidence.mean(axis=2, keepdims=True)).std(axis=(1, 2)) + 1e-3
-        trust *= fit_slopes(trust[:, None, None] * evidence, *held_out(nested, labels))[0]
-
-    def join(trained: Trained) -> Trained:
-        factors = {"trust": (trust / trust.sum()).astype("f4"), "offset": offset(trained).astype("f4")}
-        network = join_networks(WithTeacher, {"own": trained.network, "teacher": narrowed}, **factors)
-        return dataclasses.replace(trained, network=network)
-
-    return [join(trained) for trained in nested]
-
-
-def inherit_prototypes(teacher: Model, student: Trained) -> Prototypes:
-    """The teacher's prototypes, with the exemplars as the student sees them."""
-    preprocessor, prototypes = student.preprocessor, teacher.prototypes
-    exemplars = {name: prototypes.exemplars[name] for name in student.examples.features}
+def narrow_examples(teacher: Model, preprocessor: Preprocessor, examples: Examples) -> Examples:
+    """The teacher's `examples`, with only the inputs of `preprocessor`."""
+    names = [kind.name for kind in preprocessor.kinds]
+    features = {name: examples.features[name] for name in names}
     if preprocessor.columns:
-        values, present = exemplars[SCORES]
-        exemplars[SCORES] = Input(values[..., _kept_scores(teacher, preprocessor)], present)
+        features[SCORES] = features[SCORES][:, _kept_scores(teacher, preprocessor)]
+    return Examples(features, {name: examples.index[name] for name in names}, examples.case)
+
+
+def inherit_ranges(teacher: Model, preprocessor: Preprocessor) -> dict[str, TrainingRange]:
+    ranges = {kind.name: teacher.ranges[kind.name] for kind in preprocessor.kinds}
+    if preprocessor.columns:
+        (centre, width, _, profile), kept = ranges[SCORES], _kept_scores(teacher, preprocessor)
+        profile = profile and narrow_profile(profile, teacher.preprocessor.columns, preprocessor.columns)
+        ranges[SCORES] = TrainingRange(centre[kept], width[kept], None, profile)
+    return ranges
+
+
+def inherit_prototypes(teacher: Model, preprocessor: Preprocessor, network: Network) -> Prototypes:
+    """The teacher's prototypes, with the exemplars as the student sees them."""
+    prototypes = teacher.prototypes
+    narrowed = narrow_examples(teacher, preprocessor, as_examples(prototypes.exemplars))
+    exemplars = narrowed.inputs(narrowed.case)
     if preprocessor.backbone and not _shares_features(teacher, preprocessor):
         for kind in preprocessor.scans:
             features, present = (
@@ -74,7 +59,7 @@ def inherit_prototypes(teacher: Model, student: Trained) -> Prototypes:
                 exemplars[kind.name].present,
             )
             exemplars[kind.name] = Input(np.stack(features) * present[:, None, None], present)
-    return dataclasses.replace(prototypes, exemplars=exemplars, latents=run_on_batch(student.network, exemplars).latent)
+    return dataclasses.replace(prototypes, exemplars=exemplars, latents=run_on_batch(network, exemplars).latent)
 
 
 def _shares_features(teacher: Model, preprocessor: Preprocessor) -> bool:

@@ -1,110 +1,103 @@
-"""Training a student on Eq. 25 of Kollia et al. (2019), whatever its inputs."""
+"""The paper's student, which is trained on the clinic's labels alone by Eq. 25 of Kollia et al. (2019)."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from latentjax.adaptation.bridges import bridged, class_bias
+from latentjax.adaptation.inheritance import inherit_prototypes
+from latentjax.adaptation.teacher import TeacherOutputs, guessed_latents
 from latentjax.config.adaptation import AdaptSettings
 from latentjax.data.splits import Labels
-from latentjax.features.examples import Examples, gather
+from latentjax.diagnosis.fitting import assemble, calibration_of
+from latentjax.diagnosis.model import Model
+from latentjax.diagnosis.prototypes import Clusters, distances
+from latentjax.features.examples import gather
+from latentjax.features.population import summarise
 from latentjax.features.sampling import draw_balanced
-from latentjax.models.bridge import Bridged
 from latentjax.models.network import Network
+from latentjax.runtime import machine
 from latentjax.training.checkpoints import Track
-from latentjax.training.inference import run_network
+from latentjax.training.learner import NestedNetworks, Trained
 from latentjax.training.loop import Batch, shared_adamw, train
+from latentjax.training.study import Study
 from latentjax.transforms.centroid_loss import centroid_loss
 
 BATCH = 64
-RIDGE = 0.03
-# The log odds by which a usual training example chooses the map of its class.
-DECISIVE = 8.0
 
 
-class DistillationTargets(NamedTuple):
-    """The teacher's centroids with their classes, and for each case of the cohort what it should come out as.
-
-    Attributes:
-        guides: The centroid, of its own class, that the teacher puts it nearest to.
-        targets: Probabilities for the student's output.
-    """
+class Guides(NamedTuple):
+    """The teacher's centroids with their classes, and for each case the nearest of them that has its class."""
 
     centroids: np.ndarray
     codes: np.ndarray
-    guides: np.ndarray
-    targets: np.ndarray
+    chosen: np.ndarray
 
 
 @dataclass(frozen=True)
 class StudentLoss:
-    module: Bridged
+    module: nn.Module
     form: str
 
     def __call__(self, params: Any, data: Any, batch: Batch) -> jax.Array:
-        constants, features, codes, distillation, eta = data
+        constants, features, codes, guides, eta = data
         index, case, weight = batch.rows
         inputs = {name: gather(features[name], index[name]) for name in features}
         logits, latents = Network(self.module, params, constants)(inputs)
-        output = jnp.sum(weight * optax.softmax_cross_entropy(logits, distillation.targets[case]))
+        output = jnp.sum(weight * optax.softmax_cross_entropy_with_integer_labels(logits, codes[case]))
         pull = weight.sum() * centroid_loss(
-            latents, codes[case], *distillation[:2], form=self.form, guides=distillation.guides[case], weights=weight
+            latents, codes[case], *guides[:2], form=self.form, guides=guides.chosen[case], weights=weight
         )
         return eta * output + (1 - eta) * pull
 
 
 def train_student(
-    network: Network,
-    examples: Examples,
-    labels: Labels,
-    cases: np.ndarray,
-    distillation: DistillationTargets,
-    settings: AdaptSettings,
-    seed: tuple[int, ...],
-) -> Network:
-    """`network`, which was trained alone, with a bridge, after training on the labelled ones of `cases`."""
-    cases = labels.labelled(cases)
-    rows, balance = examples.rows(cases), 1 / labels.subject_counts(cases)
-    codes, guides = labels.codes[examples.case[rows]], distillation.guides[examples.case[rows]]
-    weights = examples.weights(cases, labels.subjects) * balance[codes]
-    logits, latents = run_network(network, examples, rows)
-    classes = np.arange(len(labels.classes))
-    parts = codes == classes[:, None] if settings.bridge == "by_class" else np.ones((1, len(rows)), bool)
-    maps = [least_squares(latents[part], guides[part], weights[part]) for part in parts]
-    lead = np.average(np.diff(np.sort(logits))[:, -1], weights=weights)
-    module = Bridged(network.module, guides.shape[1], len(maps))
-    constants = {
-        "student": network.constants,
-        "sharpness": np.array(DECISIVE / (lead + 1e-3), np.float32),
-        "class_bias": np.zeros(len(classes), np.float32),
-    }
+    teacher: Model, study: Study, nested: NestedNetworks, outputs: TeacherOutputs, settings: AdaptSettings
+) -> Model:
+    """The student that these networks, trained alone, become. It depends on no case outside their own."""
+    labels, cases, (centroids, codes) = (
+        study.labels,
+        nested[0].training_set.cases,
+        (teacher.prototypes.centroids, teacher.prototype_codes),
+    )
+    apart = distances(guessed_latents(teacher, outputs, labels, cases), centroids)
+    guides = Guides(centroids, codes, centroids[np.where(codes == labels.codes[:, None], apart, np.inf).argmin(axis=1)])
+    nested = list(
+        machine.side_by_side("Adapting", lambda alone: _train(teacher, alone, labels, guides, settings), nested)
+    )
+    bias = class_bias(calibration_of(nested, labels))
+    nested = [trained.with_constants(class_bias=bias) for trained in nested]
+    prototypes = inherit_prototypes(teacher, nested[0].preprocessor, nested[0].network)
+    student = assemble(study, nested, [Clusters(centroids, codes)] * len(nested), prototypes)
+    return dataclasses.replace(student, population=summarise(nested[0].examples, labels, cases))
+
+
+def _train(teacher: Model, alone: Trained, labels: Labels, guides: Guides, settings: AdaptSettings) -> Trained:
+    examples, cases = alone.examples, labels.labelled(alone.training_set.cases)
+    owners = examples.case[examples.rows(cases)]
+    weights = examples.weights(cases, labels.subjects)
+    network = bridged(
+        teacher, alone.network, alone.outputs(cases), guides.chosen[owners], labels.codes[owners], weights
+    )
 
     def draw(rng: np.random.Generator, steps: int) -> Batch:
         return Batch(draw_balanced(rng, examples, labels, cases, (steps, BATCH)))
 
     params = train(
-        StudentLoss(module, settings.loss),
+        StudentLoss(network.module, settings.loss),
         shared_adamw(settings.adapt_steps, settings.adapt_learning_rate),
         settings.adapt_steps,
-        {"student": network.params, "bridge": jax.tree.map(lambda *each: np.stack(each), *maps)},
-        (constants, dict(examples.features), labels.codes, distillation, np.float32(settings.eta)),
+        network.params,
+        (network.constants, dict(examples.features), labels.codes, guides, np.float32(settings.eta)),
         draw,
-        (*seed, 2),
+        (*alone.training_set.seed, 2),
         Track(),
         "--adapt_learning_rate",
     )
-    return Network(module, params, constants)
-
-
-def least_squares(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-    """The weights of a `Dense` from `x` to `y`, by ridge regression."""
-    weights = weights / weights.sum()
-    centred = x - weights @ x
-    weighted = centred.T * weights
-    covariance = weighted @ centred
-    ridge = (RIDGE * (np.trace(covariance) + 1e-3)) * np.eye(len(covariance))
-    kernel = np.linalg.solve(covariance + ridge, weighted @ y)
-    return {"kernel": kernel.astype(np.float32), "bias": (weights @ y - weights @ x @ kernel).astype(np.float32)}
+    return dataclasses.replace(alone, network=dataclasses.replace(network, params=params))

@@ -13,7 +13,7 @@ from latentjax.api.inputs import OWN_TO_FILE, open_model, read_for_model, refuse
 from latentjax.api.training import save_model
 from latentjax.checks import screening
 from latentjax.checks.fingerprints import check_unseen
-from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings
+from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings, make_adapt_settings
 from latentjax.config.options import split_options
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
@@ -36,7 +36,7 @@ def adapt(
     """Trains a student that answers with the prototypes of `teacher`, and stores it in the new folder `out`.
 
     `inputs` names those of the teacher's modalities and columns that the student keeps, or `ignore` those
-    that it does without. `data` is the clinic's own, with labels. The other `options` are `learner`, fields
+    that it does without. `data` is the clinic's own, with any labels. The other `options` are `learner`, fields
     of `AdaptSettings`, and those of `Reading` and `Settings` for where the student differs from the teacher.
     """
     check_free(out)
@@ -45,7 +45,7 @@ def adapt(
     reading, training, adapting = split_options(options, Reading, Settings, AdaptSettings)
     if fixed := [name for name in training if name in FIXED_BY_TEACHER]:
         raise InputError(f"--{fixed[0]} is fixed by the teacher. Leave it out.")
-    settings = AdaptSettings(**adapting)
+    settings = make_adapt_settings(adapting)
     teacher = open_model(teacher, weights)
     inputs = _choose_inputs(teacher, **chosen)
     cohort, used = _read(teacher, data, inputs, reading)

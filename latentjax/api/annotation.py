@@ -42,16 +42,16 @@ def annotate(model: Model | PathLike, annotations: PathLike, out: PathLike | Non
     saved = _read(as_path(annotations))
     model = open_model(model)
     prototypes = model.prototypes
-    if saved.prototypes != prototypes.identity:
+    if not (count := prototypes.count_under(saved.prototypes)):
         raise InputError(
             f"{annotations} was made for other prototypes ({saved.prototypes}; this model's are "
             f"{prototypes.identity}). Give the model it was made for, or annotate this one's prototypes.html."
         )
     cards = dict(enumerate(prototypes.cards, start=1))
     for number, entry in saved.annotations.items():
-        if number not in cards:
+        if not 1 <= number <= count:
             raise InputError(
-                f"{annotations} annotates prototype {number}, but the model's are 1 to {len(cards)}. "
+                f"{annotations} annotates prototype {number}, but those it was made for are 1 to {count}. "
                 "Correct the number."
             )
         typed = {field: text or "" for field, text in entry.model_dump().items() if text != ""}

@@ -34,8 +34,8 @@ def update(
 
     `old_data` is what the model was trained on, if it was kept. `changes` is a new CSV file for each
     subject's diagnosis and prototype, before and after. `options` are fields of `UpdateSettings`, and of
-    `Reading` for where both sets of data differ from the training data. If the result fails verification,
-    `InputError` names the subjects in conflict and nothing is written.
+    `Reading` for where both sets of data differ from the training data. If the result is clearly worse or
+    fails verification, `InputError` says why and nothing is written.
     """
     check_free(out)
     check_free(changes)

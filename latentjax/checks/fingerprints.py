@@ -86,7 +86,8 @@ def seen_subjects(
             seen |= set(subjects[np.isin(_hashes(subjects), one.names)])
         if one.columns and set(one.columns) <= set(cohort.scores.columns):
             seen |= _seen_rows(one, cohort, equal_rows)
-        if one.traces and len(cohort.scores.columns):
+    for one in prints:
+        if one.traces and len(cohort.scores.columns) and len(seen) < len(set(subjects)):
             seen |= traced_subjects(one.traces, one.columns, cohort)
     return [subject for subject in dict.fromkeys(subjects) if subject in seen]
 

@@ -1,6 +1,6 @@
 """What a model remembers of its training scores, to refer a case whose scores are odd or mostly missing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -83,10 +83,30 @@ def fit_profile(cohort: Cohort, columns: Mapping[str, object], codes: np.ndarray
 
 
 def widen_profile(profile: ScoreProfile, cohort: Cohort, columns: Mapping[str, object]) -> ScoreProfile:
-    """With the ranges of a further `cohort` that the model has learnt from."""
-    weights = case_weights(cohort.row_subjects)
-    ranges = fit_ranges(numbers_of(cohort, columns), np.zeros(len(weights), int), weights)
-    return profile._replace(ranges=join_ranges(profile.ranges, ranges))
+    """So that the subjects of a further `cohort`, which the model has learnt from, are not unusual."""
+    numbers, weights = numbers_of(cohort, columns), case_weights(cohort.row_subjects)
+    ranges = join_ranges(profile.ranges, fit_ranges(numbers, np.zeros(len(weights), int), weights))
+    misfit = np.maximum(profile.worst_misfit, _misfits(profile.relations, numbers).max(axis=0))
+    # A site may do without some tests. One subject who lacks them shows nothing of the kind.
+    lacking = np.sort(np.r_[0, 0, lacking_share(cohort, columns, profile.importance)])[-3 - len(cohort.cases) // 50]
+    return profile._replace(ranges=ranges, worst_misfit=misfit, limits=np.maximum(profile.limits, [0, 0, lacking]))
+
+
+def narrow_profile(profile: ScoreProfile, columns: Mapping[str, object], kept: Collection[str]) -> ScoreProfile:
+    """For those of `columns` that are `kept`."""
+    chosen = np.array([name in kept for name in columns])
+    numbers = chosen[[categories is None for categories in columns.values()]]
+    places, centre, scale, correlation = profile.relations
+    related = numbers[places]
+    relations = Relations(
+        (np.cumsum(numbers) - 1)[places[related]],
+        centre[related],
+        scale[related],
+        correlation[np.ix_(related, related)],
+    )
+    ranges, importance = Ranges(*(part[..., numbers] for part in profile.ranges)), profile.importance[chosen]
+    importance = importance * profile.importance.sum() / importance.sum()
+    return ScoreProfile(ranges, relations, profile.worst_misfit[related], importance, profile.limits)
 
 
 def score_doubts(

@@ -92,7 +92,7 @@ def _print_prototypes(model: Any, folder: str) -> None:
     _print(f"prototype  {'label':<{width}}  share  purity  subjects  annotation", model.synthetic)
     for number, card in enumerate(model.prototypes.cards, start=1):
         figures = f"{card.share:5.0%}  {card.purity:6.0%}  {card.subjects:8}"
-        print(f"{number:9}  {card.label:<{width}}  {figures}  {card.annotation}".rstrip())
+        print(f"{number:9}  {card.label:<{width}}  {figures}  {card.caption}".rstrip())
     print(f"Wrote {folder}. Open prototypes.html there to see and annotate the prototypes.")
 
 
@@ -145,7 +145,7 @@ _UPDATE = _flags(
 )
 _ADAPT = _flags(
     teacher=required("The teacher's folder. It is left untouched."),
-    data=required("The clinic's own subjects, with labels."),
+    data=required("The clinic's own subjects, with any labels that they have."),
     out=required("New folder for the student."),
 )
 _SUBTYPES = _flags(

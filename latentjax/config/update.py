@@ -1,18 +1,20 @@
 """How a model is updated: the defaults, and the paper's form as a preset."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from latentjax.config.options import Options, option
+from latentjax.errors import InputError
 
 
 @dataclass(frozen=True)
 class UpdateSettings(Options):
-    """Options for an update."""
+    """Options for an update. All from `constrain` on are for forcing labels."""
 
     seed: int = option(0, "Fixes everything that is random.", 0, 2**31 - 1)
-    preset: Literal["default", "paper"] = option("default", "default, or paper: constrain examples, hold outputs.")
+    preset: Literal["default", "paper"] = option("default", "default, or paper: force each example, hold outputs.")
+    force_labels: bool = option(False, "Give every new subject their label, or refuse. Any flag below selects this.")
     constrain: Literal["subjects", "examples"] = option("subjects", "What gets its label: subjects or examples.")
     hold: Literal["latents", "outputs"] = option("latents", "latents, to keep annotations valid, or only outputs.")
     margin: float = option(0.1, "How far, in log odds, a new subject's label must lead every other class.", 0.01, 20)
@@ -29,5 +31,11 @@ _PAPER: dict[str, Any] = {"constrain": "examples", "hold": "outputs", "drift_pen
 
 
 def make_update_settings(options: Mapping[str, Any]) -> UpdateSettings:
-    """The preset's settings, overridden by `options`."""
-    return UpdateSettings(**(_PAPER if options.get("preset") == "paper" else {}) | dict(options))
+    """The preset's settings, overridden by `options`. An option of forcing selects it, and so is never ignored."""
+    chosen = (_PAPER if options.get("preset") == "paper" else {}) | dict(options)
+    forcing = [field.name for field in fields(UpdateSettings)[3:] if field.name in chosen]
+    if forcing and options.get("force_labels") is False:
+        raise InputError(
+            f"--{forcing[0]} and --preset=paper are for forcing labels. Leave out --noforce_labels, or them."
+        )
+    return UpdateSettings(**{"force_labels": bool(forcing), **chosen})

@@ -159,6 +159,8 @@ class Cohort:
 
     def select(self, cases: np.ndarray) -> "Cohort":
         """With only the cases at these rising positions, and their rows."""
+        if len(cases) == len(self.cases) and sum(len(case.rows) for case in self.cases) == len(self.scores):
+            return self
         return self.keep(np.isin(np.arange(len(self.cases)), cases))
 
     def keep(self, kept: Sequence[bool] | np.ndarray) -> "Cohort":

@@ -3,27 +3,25 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import Any
 
 import numpy as np
 
-from latentjax.alignment.brains import brain_record
 from latentjax.checks.fingerprints import take_fingerprints
 from latentjax.checks.screening import has_input
-from latentjax.data.cohort import IMAGE_SIZE, Cohort
+from latentjax.data.cohort import Cohort
 from latentjax.data.splits import Labels
+from latentjax.diagnosis.exemplars import exemplar_images, score_profiles
 from latentjax.diagnosis.history import TrainingRecord
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.pictures import shown_images
 from latentjax.diagnosis.prototypes import Clusters, Prototypes, cluster, describe, distances
-from latentjax.diagnosis.referral import Referral, fit_referral
+from latentjax.diagnosis.referral import HeldOut, Referral, fit_limits, fit_runner_up
 from latentjax.features.examples import case_weights
-from latentjax.features.scaling import known_moments
+from latentjax.features.population import summarise
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.layers import SCORES
 from latentjax.training.learner import NestedNetworks, Trained, held_out, out_of_fold
 from latentjax.training.learners import learn
-from latentjax.training.study import Study, check_training_set
+from latentjax.training.study import Study, check_training_set, label_cases
 from latentjax.transforms.calibration import Calibration, fit_calibration, log_prior
 
 
@@ -35,9 +33,12 @@ class Fitted:
     trained: Trained
 
     def finished(self, cohort: Cohort) -> Model:
-        """The model with the fingerprints of its training data, which only a model that is kept needs."""
-        prints = take_fingerprints(cohort, self.trained.examples, self.trained.training_set.cases)
-        return dataclasses.replace(self.model, fingerprints=(prints,))
+        """The model with the fingerprints and summary of its training data, which only one that is kept needs."""
+        examples, cases = self.trained.examples, self.trained.training_set.cases
+        population = summarise(examples, label_cases(cohort, self.model.classes), cases)
+        return dataclasses.replace(
+            self.model, fingerprints=(take_fingerprints(cohort, examples, cases),), population=population
+        )
 
 
 def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> Iterator[Fitted]:
@@ -75,7 +76,13 @@ def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], 
     cases = final.training_set.cases
     labelled = labels.labelled(cases)
     calibration = calibration_of(nested, labels)
-    referral = _referral(study, nested, clusterings, calibration) if len(nested) > 1 else None
+    answers = referral = None
+    if len(nested) > 1:
+        tested = np.concatenate([trained.training_set.held_out for trained in nested])
+        answers = HeldOut.of(
+            calibration.probabilities(out_of_fold(nested)), labels.codes[tested], labels.subjects[tested]
+        )
+        referral = Referral(fit_runner_up(answers, study.settings.referral_risk), *_limits(study, nested, clusterings))
     data = EncodedCases(study.cohort, final.examples, cases)
     ranges = {}
     for kind in final.preprocessor.kinds:
@@ -83,13 +90,6 @@ def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], 
             reach=referral.novelty[kind.name] if referral else None
         )
         ranges[kind.name] = kind.learn_from(known, data, labels.codes[cases])
-    record: TrainingRecord = {
-        "step": "train",
-        "subjects": dict(zip(labels.classes, labels.subject_counts(cases).tolist(), strict=True)),
-        "unlabelled_subjects": len(set(labels.subjects[cases]) - set(labels.subjects[labelled])),
-    }
-    if study.learner is not None:
-        record["learner"] = type(study.learner).__name__
     return Model(
         classes=labels.classes,
         positive=study.positive,
@@ -101,10 +101,23 @@ def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], 
         calibration=calibration,
         ranges=ranges,
         referral=referral,
+        held_out=answers,
         fingerprints=(),
-        history=(record,),
+        history=(training_record(study, cases),),
         synthetic=study.cohort.synthetic,
     )
+
+
+def training_record(study: Study, cases: np.ndarray) -> TrainingRecord:
+    labels, labelled = study.labels, study.labels.labelled(cases)
+    record: TrainingRecord = {
+        "step": "train",
+        "subjects": dict(zip(labels.classes, labels.subject_counts(cases).tolist(), strict=True)),
+        "unlabelled_subjects": len(set(labels.subjects[cases]) - set(labels.subjects[labelled])),
+    }
+    if study.learner is not None:
+        record["learner"] = type(study.learner).__name__
+    return record
 
 
 def _case_distances(trained: Trained, clusters: Clusters, cases: np.ndarray) -> np.ndarray:
@@ -134,27 +147,12 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
     cards, places = describe(clusters, latents, examples, study.labels, cases, groupings)
     rows = examples.rows(cases)[places]
     if preprocessor.columns:
-        profiles = _profiles(study, cases, rows)
-        cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
-    seen = [shown_images(final.network, preprocessor, examples, row) for row in rows]
-    black = {
-        name: np.zeros(
-            brain_record()["image"].shape if name in preprocessor.aligned else (IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8
+        profiles = score_profiles(
+            preprocessor, examples, rows, examples.features[SCORES][cases], case_weights(study.labels.subjects[cases])
         )
-        for name in preprocessor.modalities
-    }
-    images = {name: np.stack([one.get(name, black[name]) for one in seen]) for name in black}
+        cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
+    images = exemplar_images(final.network, preprocessor, examples, rows)
     return Prototypes(tuple(cards), clusters.centroids, 0.0, examples.inputs(rows), latents[places], images)
-
-
-def _profiles(study: Study, cases: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
-    scores, weights = study.examples.features[SCORES], case_weights(study.labels.subjects[cases])
-    mean, spread = known_moments(scores[cases].astype(float), weights)
-    values = np.ma.masked_invalid(scores[study.examples.case[rows]].astype(np.float64))
-    return [
-        dict(zip(study.preprocessor.score_names, zip(raw, z, strict=True), strict=True))
-        for raw, z in zip(values.tolist(), ((values - mean) / spread).tolist(), strict=True)
-    ]
 
 
 def calibration_of(nested: NestedNetworks, labels: Labels) -> Calibration:
@@ -165,9 +163,8 @@ def calibration_of(nested: NestedNetworks, labels: Labels) -> Calibration:
     return Calibration(1.0, tuple(log_prior(labels.codes[cases], case_weights(labels.subjects[cases])).tolist()))
 
 
-def _referral(study: Study, nested: NestedNetworks, clusterings: list[Clusters], calibration: Calibration) -> Referral:
+def _limits(study: Study, nested: NestedNetworks, clusterings: list[Clusters]) -> tuple[float, dict[str, float]]:
     labels = study.labels
-    logits, (codes, weights) = out_of_fold(nested), held_out(nested, labels)
     far, kinds = [], study.preprocessor.kinds
     novel: dict[str, list[np.ndarray]] = {kind.name: [] for kind in kinds}
     for trained, clusters in zip(nested[1:], clusterings[1:], strict=True):
@@ -177,10 +174,5 @@ def _referral(study: Study, nested: NestedNetworks, clusterings: list[Clusters],
         for kind in kinds:
             known = kind.fit_range(trained.examples, labels, train)
             novel[kind.name].append(novelty_of(kind, known, trained.examples, test))
-    return fit_referral(
-        calibration.probabilities(logits)[np.arange(len(codes)), codes],
-        np.concatenate(far),
-        [(kind, np.concatenate(novel[kind.name])) for kind in kinds],
-        weights,
-        study.settings.referral_risk,
-    )
+    novelties = [(kind, np.concatenate(novel[kind.name])) for kind in kinds]
+    return fit_limits(np.concatenate(far), novelties, held_out(nested, labels)[1])

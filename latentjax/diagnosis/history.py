@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
+import numpy as np
+
 
 class TrainingRecord(TypedDict):
     """`subjects` are counted by class. Only a student's has the keys from `parent` on."""
@@ -19,7 +21,7 @@ class TrainingRecord(TypedDict):
 
 
 class UpdateRecord(TypedDict):
-    """docs/update.md describes each key. Format 1 has no `subjects_learnt`."""
+    """docs/update.md describes each key. Older formats lack those from `subjects_learnt` on."""
 
     step: Literal["update"]
     parent: str
@@ -31,6 +33,11 @@ class UpdateRecord(TypedDict):
     annotations_valid: bool | None
     settings: dict[str, Any]
     subjects_learnt: NotRequired[int]
+    subjects_counted: NotRequired[int]
+    added_prototypes: NotRequired[list[int]]
+    effect: NotRequired[dict[str, dict[str, Any]]]
+    share: NotRequired[float]
+    moved: NotRequired[bool]
 
 
 class AnnotationRecord(TypedDict):
@@ -40,12 +47,18 @@ class AnnotationRecord(TypedDict):
 Record = TrainingRecord | UpdateRecord | AnnotationRecord
 
 
-def labelled_subjects(history: Sequence[Record]) -> int:
-    """How many labelled subjects the network has learnt from, its teacher's too if it builds on that network."""
-    total = 0
+def subjects_by_class(history: Sequence[Record], classes: Sequence[str]) -> np.ndarray:
+    """How many the network has learnt from, its teacher's too if it builds on that. An update's are shared out."""
+    counts = np.zeros(len(classes))
     for record in history:
         if record["step"] == "update":
-            total += record["new"]["subjects"]
+            counts *= 1 + record["new"]["subjects"] / counts.sum()
         elif record["step"] != "annotate":
-            total = sum(record["subjects"].values()) + total * record.get("inherited", False)
-    return total
+            counts = counts * record.get("inherited", False) + [record["subjects"][name] for name in classes]
+    return counts
+
+
+def subjects_on_cards(history: Sequence[Record]) -> int:
+    """How many subjects the prototypes' cards describe: the first model's, and those that updates added."""
+    first = sum(sum(record["subjects"].values()) for record in history if record["step"] == "train")
+    return first + sum(record.get("subjects_counted", 0) for record in history if record["step"] == "update")

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from latentjax.checks.fingerprints import Fingerprints
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.diagnosis.history import Record
 from latentjax.diagnosis.prototypes import Prototypes
-from latentjax.diagnosis.referral import Referral
+from latentjax.diagnosis.referral import HeldOut, Referral
+from latentjax.features.population import Population
 from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.network import Network
@@ -23,9 +26,10 @@ class Model:
         positive: The class that counts as disease, where there are two.
         ranges: Where each input lay in training.
         referral: None if there was no inner loop to set it, in which case the slope of `calibration` is 1.
-        stale: True if the network has changed since `calibration` and `referral` were fitted.
+        stale: True if `calibration` and `referral` could not be fitted to this network on enough real subjects.
         fingerprints: Of the training data of this model and its ancestors.
         history: A record, fit for JSON and free of identifiers, of each step that made the model.
+        held_out: The answers that set `referral`, and `population` a summary of the subjects. None before format 4.
         parent: The identity of the model that this one was made from.
         stored_identity: That of the folder it was read from. Any changed copy is without it.
     """
@@ -44,8 +48,15 @@ class Model:
     history: tuple[Record, ...]
     synthetic: bool = False
     stale: bool = False
+    held_out: HeldOut | None = None
+    population: Population | None = None
     parent: str | None = None
     stored_identity: str | None = field(default=None, init=False)
+
+    @property
+    def prototype_codes(self) -> np.ndarray:
+        """Each prototype's class, as a position in `classes`."""
+        return np.array([self.classes.index(card.label) for card in self.prototypes.cards])
 
     def __repr__(self) -> str:
         inputs = [*self.preprocessor.modalities] + [f"{len(self.preprocessor.columns)} scores"] * bool(

@@ -13,10 +13,20 @@ from latentjax.diagnosis.prototypes import distances
 from latentjax.features.examples import Examples
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.autoencoders import Ensemble
+from latentjax.models.updated import Updated
 from latentjax.training.inference import run_network
 from latentjax.training.study import find_class
 
 FAR_OUTSIDE = "an input is far outside anything seen in training"
+
+
+class Reply(NamedTuple):
+    """Each case's probabilities; its examples' latents and distances from each prototype; and the mean of those."""
+
+    probabilities: np.ndarray
+    latents: np.ndarray
+    apart: np.ndarray
+    mean_apart: np.ndarray
 
 
 class Diagnoses(NamedTuple):
@@ -48,6 +58,14 @@ class Diagnoses(NamedTuple):
         return table.assign(**withheld.mask(pd.Series(self.unanswered), axis=0))
 
 
+def answer(model: Model, examples: Examples, cases: np.ndarray) -> Reply:
+    logits, latents = run_network(model.network, examples, examples.rows(cases))
+    apart = distances(latents, model.prototypes.centroids)
+    return Reply(
+        model.calibration.probabilities(examples.pool(logits, cases)), latents, apart, examples.pool(apart, cases)
+    )
+
+
 def diagnose(
     model: Model, cohort: Cohort, examples: Examples, cases: np.ndarray | None = None, own_cohort: bool = False
 ) -> Diagnoses:
@@ -58,24 +76,23 @@ def diagnose(
     """
     cases = np.arange(len(cohort.cases)) if cases is None else cases
     rows = examples.rows(cases)
-    logits, latents = run_network(model.network, examples, rows)
-    probabilities = model.calibration.probabilities(examples.pool(logits, cases))
-    apart = distances(latents, model.prototypes.centroids)
-    mean_apart = examples.pool(apart, cases)
+    probabilities, latents, apart, mean_apart = answer(model, examples, cases)
     nearest = mean_apart.argmin(axis=1)
     cards = [model.prototypes.cards[at] for at in nearest]
     chosen = [cohort.cases[at] for at in cases]
+    # Prediction does not need labels, so an unknown one passes through.
+    spellings = {label: find_class(label, model.classes) or label for label in cohort.classes}
     table = pd.DataFrame(
         {
             "subject": [case.subject for case in chosen],
             "visit": [case.visit for case in chosen],
-            "label": [case.label and _spelling(case.label, model) for case in chosen],
+            "label": [spellings.get(case.label or "") for case in chosen],
             "predicted": np.array(model.classes)[probabilities.argmax(axis=1)],
             **{f"p_{name}": probabilities[:, at] for at, name in enumerate(model.classes)},
             "prototype": nearest + 1,
             "prototype_label": [card.label for card in cards],
             "distance": mean_apart.min(axis=1),
-            "annotation": [str(card.annotation) for card in cards],
+            "annotation": [card.caption for card in cards],
         }
     )
     table = table.drop(columns=[name for name in ("visit", "label") if table[name].isna().all()])
@@ -91,8 +108,7 @@ def diagnose(
     table["missing"] = _joined(lacks)
     table["calibration"] = "none" if model.referral is None else "stale" if model.stale else "fitted"
     table = table.assign(**ratio_columns(chosen, model.preprocessor.striatal))
-    if isinstance(model.network.module, Ensemble):
-        table = table.assign(**_members(model, examples, cases))
+    table = table.assign(**_members(model, examples, cases))
     if model.synthetic or cohort.synthetic:
         table["synthetic"] = True
 
@@ -102,11 +118,6 @@ def diagnose(
     np.add.at(counts, (owner, apart.argmin(axis=1)), 1)
     typical = rows[np.lexsort((apart[np.arange(len(rows)), nearest[owner]], owner))[np.cumsum(sizes) - sizes]]
     return Diagnoses(table, examples.pool(latents, cases), mean_apart, counts, typical, blank | far)
-
-
-def _spelling(label: str, model: Model) -> str:
-    """The model's spelling of a label. Prediction does not need labels, so an unknown one passes through."""
-    return find_class(label, model.classes) or label
 
 
 def _doubts(
@@ -133,11 +144,16 @@ def _doubts(
 
 def _members(model: Model, examples: Examples, cases: np.ndarray) -> dict[str, np.ndarray]:
     """The ensemble's majority vote, and the answer of its best member alone. A tie goes to the likelier class."""
+    module, constants = model.network.module, model.network.constants
+    if isinstance(module, Updated):
+        module, constants = module.parts[-1], constants[f"parts_{len(module.parts) - 1}"]
+    if not isinstance(module, Ensemble):
+        return {}
     logits = examples.pool(run_network(model.network, examples, examples.rows(cases), "member_logits"), cases)
     probabilities = model.calibration.probabilities(logits)
-    chosen = probabilities[:, model.network.constants["weights"] > 0]
+    chosen = probabilities[:, constants["weights"] > 0]
     votes = np.eye(len(model.classes))[chosen.argmax(axis=-1)].sum(axis=1)
-    single = probabilities[:, model.network.constants["best"]]
+    single = probabilities[:, constants["best"]]
     return {
         "vote": np.array(model.classes)[(votes + chosen.mean(axis=1) / 2).argmax(axis=1)],
         **{f"single_{name}": single[:, at] for at, name in enumerate(model.classes)},

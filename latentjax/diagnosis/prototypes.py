@@ -38,6 +38,7 @@ class Prototype:
         stability: How well networks trained with other seeds, on part of the subjects, find the same group of
             subjects: the mean of the best Jaccard overlap. None without an inner loop.
         profile: For each score of the exemplar, its value and its z-score among the training subjects.
+        added: Whether an update made it, for a group of new subjects.
     """
 
     label: str
@@ -47,6 +48,12 @@ class Prototype:
     stability: float | None = None
     profile: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
     annotation: Annotation = Annotation()
+    added: bool = False
+
+    @property
+    def caption(self) -> str:
+        """What a prediction says of it."""
+        return str(self.annotation) or "not yet annotated" * self.added
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +78,23 @@ class Prototypes:
     @property
     def identity(self) -> str:
         """The same for every model that inherits these prototypes, so that annotations can follow them."""
-        return hashlib.sha256(self.centroids.astype("<f4").tobytes()).hexdigest()[:16]
+        return _digest(self.centroids)
+
+    @property
+    def smallest_gap(self) -> float:
+        """The distance between the two nearest centroids. For a lone prototype, its radius."""
+        gaps = distances(self.centroids, self.centroids)
+        return float(gaps[gaps > 0].min()) if gaps.any() else self.radius
+
+    def count_under(self, identity: str) -> int:
+        """How many prototypes there were when they had `identity`, before updates added any; or 0 if they never did."""
+        return next(
+            (count for count in range(len(self.cards), 0, -1) if _digest(self.centroids[:count]) == identity), 0
+        )
+
+
+def _digest(centroids: np.ndarray) -> str:
+    return hashlib.sha256(centroids.astype("<f4").tobytes()).hexdigest()[:16]
 
 
 class Clusters(NamedTuple):

@@ -3,15 +3,20 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from latentjax.features.examples import case_weights
 from latentjax.inputs.kind import InputKind
 
 # The share of ordinary subjects that may be called far or unfamiliar.
 FALSE_ALARMS = 0.01
 # A second class this probable is always worth a look, however well the held-out subjects went.
 CLOSE_CALL = 0.4
+# With fewer real subjects held out than this, an update or a student keeps the thresholds that it was given.
+FEWEST_HELD_OUT = 20
 
 log = logging.getLogger(__name__)
 
@@ -31,27 +36,57 @@ class Referral:
     novelty: dict[str, float]
 
 
-def fit_referral(
-    true_probability: np.ndarray,
-    distance: np.ndarray,
-    novelties: Sequence[tuple[InputKind, np.ndarray]],
-    weights: np.ndarray,
-    risk: float,
-) -> Referral:
-    """From out-of-fold values for each case.
+class HeldOut(NamedTuple):
+    """The probabilities that cases got from networks which had not seen them. `subjects` are numbers."""
 
-    For all but a share `risk` of subjects, the true class is at least as probable as `runner_up`. So at most that
-    share is misdiagnosed and not referred. With too few subjects to show that, everyone is referred.
+    probabilities: np.ndarray
+    codes: np.ndarray
+    subjects: np.ndarray
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, codes: np.ndarray, subjects: np.ndarray) -> "HeldOut":
+        """Sorted by their answers, so that their order does not say who they are."""
+        order = np.argsort(probabilities[:, 0], kind="stable")
+        return cls(probabilities[order].astype(np.float32), codes[order], pd.factorize(subjects[order])[0])
+
+    @classmethod
+    def join(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+        numbered = [part._replace(subjects=len(parts) * part.subjects + at) for at, part in enumerate(parts)]
+        return cls.of(*map(np.concatenate, zip(*numbered, strict=True)))
+
+    def sample(self, count: int) -> "HeldOut":
+        """Of at most `count` subjects, spread evenly over the answers."""
+        chosen = np.isin(self.subjects, np.linspace(0, self.size, count, endpoint=False).astype(int))
+        return HeldOut(*(part[chosen] for part in self))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return case_weights(self.subjects)
+
+    @property
+    def size(self) -> int:
+        """Of subjects."""
+        return len(np.unique(self.subjects))
+
+
+def fit_runner_up(held_out: HeldOut, risk: float) -> float:
+    """For all but a share `risk` of subjects, the true class is at least this probable.
+
+    So at most that share is misdiagnosed and not referred. With too few subjects to show that, everyone is referred.
     """
-    subjects = round(weights.sum())
-    enough = risk * (subjects + 1) >= 1 - 1e-9
-    if not enough:
-        _warn_of_risk(risk, subjects)
-    return Referral(
-        runner_up=min(-_conformal(-true_probability, weights, risk), CLOSE_CALL) if enough else 0.0,
-        distance=_conformal(distance, weights, FALSE_ALARMS),
-        novelty={kind.name: kind.limit(_conformal(values, weights, FALSE_ALARMS)) for kind, values in novelties},
-    )
+    if risk * (held_out.size + 1) < 1 - 1e-9:
+        _warn_of_risk(risk, held_out.size)
+        return 0.0
+    truth = held_out.probabilities[np.arange(len(held_out.codes)), held_out.codes]
+    return min(-_conformal(-truth, held_out.weights, risk), CLOSE_CALL)
+
+
+def fit_limits(
+    distance: np.ndarray, novelties: Sequence[tuple[InputKind, np.ndarray]], weights: np.ndarray
+) -> tuple[float, dict[str, float]]:
+    """The `distance` and `novelty` of a `Referral`, from those of held-out cases."""
+    limits = {kind.name: kind.limit(_conformal(values, weights, FALSE_ALARMS)) for kind, values in novelties}
+    return _conformal(distance, weights, FALSE_ALARMS), limits
 
 
 def _warn_of_risk(risk: float, subjects: int) -> None:

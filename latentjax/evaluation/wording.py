@@ -137,7 +137,9 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
             "data. They count as wrong."
         )
     if metrics["calibration"]["state"] == "stale":
-        found.append("The network has changed since its probabilities and referral thresholds were fitted.")
+        found.append(
+            "The model's probabilities and referral thresholds could not be fitted on enough real subjects held out."
+        )
     if metrics["calibration"]["state"] == "none":
         found.append("There was no inner loop, so probabilities are not calibrated and few are referred.")
     if not identified:

@@ -59,6 +59,22 @@ class Examples:
         bounds = zip(np.searchsorted(self.case, cases), np.searchsorted(self.case, cases + 1), strict=True)
         return np.stack([self.features[name][np.unique(self.index[name][a:b])].mean(axis=0) for a, b in bounds])
 
+    def select(self, cases: np.ndarray) -> "Examples":
+        """The examples of `cases`, which are numbered anew."""
+        rows = self.rows(cases)
+        index = {name: positions[rows] for name, positions in self.index.items()}
+        return Examples(self.features, index, np.repeat(np.arange(len(cases)), np.bincount(self.case)[cases]))
+
+    def case_inputs(self, cases: np.ndarray) -> dict[str, Input]:
+        """A batch with each case as one example, the mean of its own."""
+        if len(rows := self.rows(cases)) == len(cases):
+            return self.inputs(rows)
+        each = [self.inputs(self.rows(case)) for case in cases[:, None]]
+        return {
+            name: Input(*(np.stack([one[name][part].mean(axis=0) for one in each]) for part in (0, 1)))
+            for name in self.index
+        }
+
     def inputs(self, rows: np.ndarray) -> dict[str, Input]:
         """A batch for a network."""
         return {name: gather(self.features[name], index[rows]) for name, index in self.index.items()}
@@ -96,6 +112,19 @@ def as_examples(batch: Mapping[str, Input]) -> Examples:
         features[name] = np.reshape(values, (-1, values.shape[-1]))
         index[name] = np.where(present[:, None], np.arange(len(features[name])).reshape(len(values), -1), -1)
     return Examples(features, index, np.arange(len(present)))
+
+
+def join_examples(parts: Sequence[Examples]) -> Examples:
+    """The cases of each part in turn."""
+    features, index = {}, {}
+    for name in parts[0].features:
+        features[name] = np.concatenate([part.features[name] for part in parts])
+        starts = np.cumsum([0] + [len(part.features[name]) for part in parts])
+        index[name] = np.concatenate(
+            [np.where(part.index[name] < 0, -1, part.index[name] + starts[at]) for at, part in enumerate(parts)]
+        )
+    starts = np.cumsum([0] + [part.case[-1] + 1 for part in parts])
+    return Examples(features, index, np.concatenate([part.case + starts[at] for at, part in enumerate(parts)]))
 
 
 def combine_windows(windows: Mapping[str, list[np.ndarray]]) -> tuple[dict[str, np.ndarray], np.ndarray]:

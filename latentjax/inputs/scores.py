@@ -47,8 +47,7 @@ class Scores:
         return EncodedInput(np.hstack([means, trends], dtype=np.float32), list(cases.reshape(-1, 1, 1)))
 
     def fit_range(self, examples: Examples, labels: Labels, cases: np.ndarray) -> TrainingRange:
-        low, high = (reduce(examples.features[SCORES][cases]) for reduce in (np.fmin.reduce, np.fmax.reduce))
-        return TrainingRange((low + high) / 2, np.where(high > low, high - low, np.maximum(abs(high), 1)))
+        return _span(examples.features[SCORES][cases])
 
     def learn_from(self, known: TrainingRange, data: EncodedCases, codes: np.ndarray | None) -> TrainingRange:
         cohort = data.cohort.select(data.cases)
@@ -56,7 +55,11 @@ class Scores:
             return TrainingRange(
                 known.centre, known.width, None, score_profile.fit_profile(cohort, self.columns, codes)
             )
-        return known._replace(
+        ends = [known.centre - known.width / 2, known.centre + known.width / 2]
+        scores = data.examples.features[SCORES][data.cases]
+        # A category that the model does not know must stay out of range.
+        wider = _span(np.vstack([*ends, np.where(scores == UNKNOWN_CATEGORY, np.nan, scores)]))
+        return wider._replace(
             profile=known.profile and score_profile.widen_profile(known.profile, cohort, self.columns)
         )
 
@@ -114,6 +117,11 @@ def columns_with_trends(cohort: Cohort) -> tuple[str, ...]:
 def as_numbers(table: pd.DataFrame, columns: Columns) -> np.ndarray:
     """`[rows, features]`, with a feature for each category of a column of text."""
     return np.hstack([_numbers(table[name], categories) for name, categories in columns.items()])
+
+
+def _span(scores: np.ndarray) -> TrainingRange:
+    low, high = np.fmin.reduce(scores), np.fmax.reduce(scores)
+    return TrainingRange((low + high) / 2, np.where(high > low, high - low, np.maximum(abs(high), 1)))
 
 
 def _numbers(column: pd.Series, categories: tuple[str, ...] | None) -> np.ndarray:

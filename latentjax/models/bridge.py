@@ -33,7 +33,8 @@ class Narrowed(nn.Module):
 class WithTeacher(nn.Module):
     """Adds the evidence of a clinic's own network and of its teacher, and sets their latents side by side.
 
-    The constant `trust` holds a factor for each. `offset` centres the teacher's logits on the clinic.
+    Students of formats 1 to 3 have it. The constant `trust` holds a factor for each.
+    `offset` centres the teacher's logits on the clinic.
     """
 
     own: nn.Module

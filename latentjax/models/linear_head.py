@@ -1,4 +1,4 @@
-"""A linear network on one wide input, such as aligned voxels."""
+"""A linear network on one wide input, such as aligned voxels or the features of images."""
 
 from collections.abc import Mapping
 
@@ -19,5 +19,6 @@ class LinearHead(nn.Module):
     def __call__(self, inputs: Mapping[str, Input]) -> Output:
         values, present = inputs[self.source]
         centre, scale = (self.variables["constants"][name] for name in ("centre", "scale"))
-        latent = present[:, None] * Dense(self.width, name="latent")(jnp.nan_to_num((values[:, 0] - centre) * scale))
+        scaled = jnp.nan_to_num((values.mean(axis=1) - centre) * scale)
+        latent = present[:, None] * Dense(self.width, name="latent")(scaled)
         return Output(present[:, None] * Dense(self.classes, name="output")(latent), latent)

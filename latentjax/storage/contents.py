@@ -1,5 +1,6 @@
 """Between a `Model` and the newest format's schema with its arrays."""
 
+import copy
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -17,9 +18,10 @@ from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Annotation, Prototype, Prototypes
-from latentjax.diagnosis.referral import Referral
+from latentjax.diagnosis.referral import HeldOut, Referral
 from latentjax.errors import InputError
 from latentjax.features.backbones import OWN, Backbone, Pretrained, pretrained
+from latentjax.features.population import Population, Summary
 from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.autoencoders import Ensemble
@@ -30,7 +32,8 @@ from latentjax.models.layers import SCORES, Input
 from latentjax.models.linear_head import LinearHead
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
-from latentjax.storage.schema import Format3
+from latentjax.models.updated import Updated
+from latentjax.storage.schema import Format4
 from latentjax.training.inference import run_on_batch
 from latentjax.transforms.calibration import Calibration
 
@@ -44,6 +47,7 @@ MODULES: dict[str, type[nn.Module]] = {
     "heir": WithTeacher,
     "narrowed": Narrowed,
     "flat": Flat,
+    "updated": Updated,
 }
 _AS_THEY_ARE = ("classes", "positive", "history", "synthetic", "stale", "parent")
 _HASHES = ("slices", "rows", "named_rows", "names", "signatures", "signature_owners")
@@ -69,6 +73,8 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "exemplar_images": dict(prototypes.images),
         "spans": {name: {"centre": known.centre, "width": known.width} for name, known in model.ranges.items()},
         "profile": _as_dicts(profile or None),
+        "held_out": _as_dicts(model.held_out),
+        "population": _as_dicts(model.population),
         "fingerprints": [
             {name: getattr(one, name) for name in _HASHES} | {"traces": _as_dicts(one.traces)}
             for one in model.fingerprints
@@ -77,7 +83,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     leaves, structure = jax.tree.flatten(tree)
     # Orbax refuses empty arrays, so the tree describes those itself.
     places = [at if np.size(leaf) else f"{leaf.dtype} {list(leaf.shape)}" for at, leaf in enumerate(leaves)]
-    stored = Format3.model_validate(
+    stored = Format4.model_validate(
         {name: getattr(model, name) for name in (*_AS_THEY_ARE, "calibration", "referral")}
         | {name: dataclasses.asdict(getattr(model, name)) for name in ("reading", "settings")}
         | {
@@ -103,7 +109,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def put_together(
-    stored: Format3,
+    stored: Format4,
     arrays: dict[str, np.ndarray],
     weights: str | None,
     own: Sequence[nn.Module],
@@ -154,6 +160,8 @@ def put_together(
             name: TrainingRange(**span, reach=stored.reach.get(name), profile=profile if name == SCORES else None)
             for name, span in tree["spans"].items()
         },
+        held_out=tree["held_out"] and HeldOut(**tree["held_out"]),
+        population=tree["population"] and _population(**tree["population"]),
         fingerprints=tuple(
             _fingerprints(columns, **hashes)
             for columns, hashes in zip(stored.fingerprint_columns, tree["fingerprints"], strict=True)
@@ -181,7 +189,12 @@ def _array_at(place: int | str, arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _as_dicts(record: Any) -> Any:
-    return {name: _as_dicts(part) for name, part in record._asdict().items()} if hasattr(record, "_asdict") else record
+    record = record._asdict() if hasattr(record, "_asdict") else record
+    return {name: _as_dicts(part) for name, part in record.items()} if isinstance(record, dict) else record
+
+
+def _population(subjects: np.ndarray, inputs: dict[str, Any]) -> Population:
+    return Population(subjects, {name: Summary(**parts) for name, parts in inputs.items()})
 
 
 def _profile(ranges: Any, relations: Any, **rest: Any) -> ScoreProfile:
@@ -218,4 +231,5 @@ def _build(described: Any, own: Sequence[nn.Module]) -> Any:
             f"The model's network is a user's own module, {described['name']}, and no code is stored. Open it in "
             "Python, with load_model(folder, module=...). If its teacher had another, give a list: its own first."
         )
-    return own[described["number"]]
+    # Each use gets a copy, or Flax would share one set of weights between them.
+    return copy.deepcopy(own[described["number"]])

@@ -85,12 +85,28 @@ class Format3(Format2):
     trends: tuple[str, ...]
 
 
-def newest(number: int, content: dict[str, Any]) -> Format3:
+class AddedCard(Card):
+    added: bool
+
+
+class Format4(Format3):
+    """Its `arrays` also has `held_out` and `population`, and a module may be `updated`."""
+
+    prototypes: tuple[AddedCard, ...]
+
+
+def newest(number: int, content: dict[str, Any]) -> Format4:
     """The content of a model of format `number`, through every migration since."""
-    stored: Any = (Format1, Format2, Format3)[number - 1](**content)
-    for migrate in (to_format_2, to_format_3)[number - 1 :]:
+    stored: Any = (Format1, Format2, Format3, Format4)[number - 1](**content)
+    for migrate in (to_format_2, to_format_3, to_format_4)[number - 1 :]:
         stored = migrate(stored)
     return stored
+
+
+def to_format_4(old: Format3) -> Format4:
+    cards = [AddedCard(**dict(card), added=False) for card in old.prototypes]
+    changes: Any = {"prototypes": cards, "arrays": old.arrays | {"held_out": None, "population": None}}
+    return Format4(**dict(old) | changes)
 
 
 def to_format_3(old: Format2) -> Format3:

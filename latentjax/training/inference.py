@@ -10,7 +10,7 @@ import numpy as np
 
 from latentjax.features.examples import Examples, as_examples
 from latentjax.models.autoencoders import Ensemble, padded_width
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.layers import SCORES, Input, Output
 from latentjax.models.network import Network
 
 # Every batch is padded to this size, so an example's result does not depend on what it is run with.
@@ -25,6 +25,11 @@ def run_network(network: Network, examples: Examples, rows: np.ndarray, method: 
         jax.device_get(_apply(network.module, method, variables, _inputs(network, examples, batch))) for batch in padded
     ]
     return jax.tree.map(lambda *each: np.concatenate(each)[: len(rows)], *results)
+
+
+def run_on_cases(network: Network, examples: Examples, cases: np.ndarray) -> Output:
+    """Each case's mean logits and latent."""
+    return Output(*(examples.pool(part, cases) for part in run_network(network, examples, examples.rows(cases))))
 
 
 def run_on_batch(network: Network, batch: Mapping[str, Input]) -> Any:

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from latentjax.data.splits import Labels, stratified_folds
 from latentjax.features.backbones import Pretrained
 from latentjax.features.image_stream import ImageStream
-from latentjax.models.fusion import Fusion
+from latentjax.models.fusion import fused
 from latentjax.models.layers import SCORES
-from latentjax.models.network import Network, join_networks
+from latentjax.models.network import Network
 from latentjax.runtime import machine
 from latentjax.training.closed_form import solve_ensemble
 from latentjax.training.ensembles import train_ensembles
@@ -61,12 +61,7 @@ class LinearLearner(Learner):
     name: str
 
     def fit(self, study: Study, training_set: TrainingSet) -> Network:
-        cases = study.labels.labelled(training_set.cases)
-        having = cases[study.examples.has(self.name)[cases]]
-        # In an inner fold nobody may have a rare modality. Their blank rows then give a head that says nothing.
-        return fit_linear_head(
-            self.name, study.examples.features[self.name], study.labels, having if len(having) else cases
-        )
+        return fit_linear_head(self.name, study.examples, study.labels, training_set.cases)
 
 
 class HeadLearner(Learner):
@@ -157,25 +152,22 @@ class FusionLearner(Learner):
 
     def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
         for parts in zip(*(part.fit_all(study, sets) for part in self.parts), strict=True):
-            yield _fuse(parts, study.labels)
+            yield fuse(parts, study.labels)
 
 
-def _fuse(nested_parts: Sequence[NestedNetworks], labels: Labels) -> NestedNetworks:
+def fuse(nested_parts: Sequence[NestedNetworks], labels: Labels) -> NestedNetworks:
     trust = np.ones(len(nested_parts))
     if len(nested_parts[0]) > 1:
         trust, _ = fit_slopes(
             np.stack([out_of_fold(part) for part in nested_parts]), *held_out(nested_parts[0], labels)
         )
-    fused = []
+    nested = []
     for parts in zip(*nested_parts, strict=True):
         scale = []
         for part in parts:
             logits, latent = part.outputs(part.training_set.cases)
             evidence = logits - logits.mean(axis=1, keepdims=True)
             scale.append(np.sqrt(evidence.var(axis=0).sum() / (latent.var(axis=0).sum() + 1e-12)))
-        # These are the names that Flax gives the modules in a tuple.
-        networks = {f"parts_{at}": part.network for at, part in enumerate(parts)}
-        constants = {"trust": trust.astype("f4"), "latent_scale": (trust * scale).astype("f4")}
-        network = join_networks(lambda **modules: Fusion(tuple(modules.values())), networks, **constants)
-        fused.append(dataclasses.replace(parts[0], network=network))
-    return fused
+        network = fused([part.network for part in parts], trust, trust * scale)
+        nested.append(dataclasses.replace(parts[0], network=network))
+    return nested

@@ -5,16 +5,28 @@ from typing import NamedTuple
 import numpy as np
 
 from latentjax.data.splits import Labels
-from latentjax.features.examples import case_weights
+from latentjax.features.examples import Examples, case_weights
 from latentjax.features.scaling import standardising
+from latentjax.models.layers import is_images
 from latentjax.models.linear_head import LinearHead
 from latentjax.models.network import Network
 
-# Beside a Gram matrix whose diagonal averages 1.
-RIDGE = 0.1
+# The noise of the mixed model, beside a Gram matrix whose diagonal averages 1.
+NOISE = 0.1
 # Principal components in the latent, and their variance beside that of the logits. They set a class's prototypes
 # apart, and are too small to decide between classes.
 COMPONENTS, COMPONENT_SHARE = 8, 0.1
+
+
+class Shrinkage(NamedTuple):
+    """A feature is scaled by its class statistic to the power `focus`. `ridge` is beside a mean square of 1."""
+
+    focus: float
+    ridge: float
+
+
+# A finding fills few voxels, but shows a little in many of a backbone's features.
+FOR_MEASURES, FOR_IMAGES = Shrinkage(1.5, 0.1), Shrinkage(0.5, 1.0)
 
 
 class Discriminant(NamedTuple):
@@ -25,15 +37,25 @@ class Discriminant(NamedTuple):
     kernel: np.ndarray
 
 
-def fit_linear_head(name: str, values: np.ndarray, labels: Labels, cases: np.ndarray) -> Network:
-    """From `values`, which has a row for every case of the cohort, and the labelled `cases`."""
-    classes, (centre, scale, kernel) = len(labels.classes), fit_discriminant(values, labels, cases)
+def fit_linear_head(name: str, examples: Examples, labels: Labels, cases: np.ndarray) -> Network:
+    """From the labelled ones of `cases`. The input `name` must have one item for each case of the cohort."""
+    cases, classes = labels.labelled(cases), len(labels.classes)
+    having = cases[examples.has(name)[cases]]
+    # In an inner fold nobody may have a rare modality. Their blank rows then give a head that says nothing.
+    centre, scale, kernel = fit_discriminant(
+        examples.features[name],
+        labels,
+        having if len(having) else cases,
+        FOR_IMAGES if is_images(name) else FOR_MEASURES,
+    )
     layers = {"latent": kernel, "output": np.eye(kernel.shape[1], classes, dtype=np.float32)}
     params = {layer: {"kernel": each, "bias": np.zeros_like(each[0])} for layer, each in layers.items()}
     return Network(LinearHead(name, classes, kernel.shape[1]), params, {"centre": centre, "scale": scale})
 
 
-def fit_discriminant(values: np.ndarray, labels: Labels, cases: np.ndarray) -> Discriminant:
+def fit_discriminant(
+    values: np.ndarray, labels: Labels, cases: np.ndarray, shrinkage: Shrinkage = FOR_MEASURES
+) -> Discriminant:
     """Ridge regression on balanced classes, with each feature scaled by the evidence that it tells them apart."""
     classes, codes, x = len(labels.classes), labels.codes[cases], values[cases]
     weights = case_weights(labels.subjects[cases])
@@ -46,12 +68,12 @@ def fit_discriminant(values: np.ndarray, labels: Labels, cases: np.ndarray) -> D
     x[np.isnan(x)] = 0
     targets = np.eye(classes)[codes]
     targets = (targets - np.average(targets, 0, weights)) * roots
-    relevance = _class_statistic(x, targets) ** 1.5
+    relevance = _class_statistic(x, targets) ** shrinkage.focus
     relevance /= np.linalg.norm(relevance) + 1e-30
     x *= relevance
     gram = (x @ x.T).astype(np.float64)
     # Near a probability of 1 / classes, a logit changes `classes` times as fast as the probability.
-    duals = classes * np.linalg.solve(gram + RIDGE * np.eye(len(gram)), targets)
+    duals = classes * np.linalg.solve(gram + shrinkage.ridge * np.eye(len(gram)), targets)
     components = _components(gram, targets, COMPONENT_SHARE * ((gram @ duals) ** 2).sum())
     return Discriminant(centre, relevance / spread, x.T @ np.hstack([duals, components]).astype(np.float32))
 
@@ -62,7 +84,7 @@ def _class_statistic(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
     That discounts the ways in which people differ over the whole brain, such as age, which would hide a small finding.
     """
     variances, axes = np.linalg.eigh((x @ x.T).astype(np.float64) / x.shape[1])
-    whitening = (axes / np.sqrt(variances + RIDGE)).T
+    whitening = (axes / np.sqrt(variances + NOISE)).T
     white = whitening.astype(np.float32) @ x
     contrasts = np.linalg.svd(whitening @ targets, full_matrices=False)[0][:, :-1].astype(np.float32)
     return ((contrasts.T @ white) ** 2).sum(axis=0) / (np.einsum("ij,ij->j", white, white) + 1e-6)

@@ -8,6 +8,8 @@ from latentjax.transforms.calibration import log_softmax
 
 # Ratios of noise to signal, for features whose variances sum to 1.
 PENALTIES = np.logspace(-2, 2, 13)
+# The penalty of `least_squares`, beside the total variance of its inputs.
+RIDGE = 0.03
 
 
 class Ridge(NamedTuple):
@@ -44,3 +46,14 @@ def principal_axes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     kept = variances > 1e-6 * variances.max(initial=0) + 1e-20
     variances, axes = variances[kept], axes[:, kept]
     return axes if wide else x @ axes / np.sqrt(variances), variances
+
+
+def least_squares(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """The weights of a `Dense` from `x` to `y`, by ridge regression."""
+    weights = weights / weights.sum()
+    centred = x - weights @ x
+    weighted = centred.T * weights
+    covariance = weighted @ centred
+    ridge = (RIDGE * (np.trace(covariance) + 1e-3)) * np.eye(len(covariance))
+    kernel = np.linalg.solve(covariance + ridge, weighted @ y)
+    return {"kernel": kernel.astype(np.float32), "bias": (weights @ y - weights @ x @ kernel).astype(np.float32)}

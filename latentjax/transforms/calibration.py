@@ -7,6 +7,7 @@ import numpy as np
 # Prior spreads. They keep the fit finite when every held-out subject is right, and steady when there are few.
 LOG_SLOPE_SPREAD = 1.0
 BIAS_SPREAD = 0.25
+SHARE_STRENGTH, SHARE_DRAWS = 6.0, 256
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,11 @@ class Calibration:
     slope: float
     bias: tuple[float, ...]
 
+    def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return log_softmax(self.slope * logits + np.array(self.bias))
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(self.slope * logits + np.array(self.bias)))
+        return np.exp(self.log_probabilities(logits))
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -53,3 +57,15 @@ def fit_calibration(logits: np.ndarray, codes: np.ndarray, weights: np.ndarray) 
     """Fits out-of-fold `logits` `[cases, classes]`."""
     (slope,), bias = fit_slopes(logits[None], codes, weights)
     return Calibration(float(slope), tuple(bias.tolist()))
+
+
+def fit_shares(evidence: np.ndarray, codes: np.ndarray, weights: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The share of each source of calibrated, held-out logits `[sources, cases, classes]` in their mean.
+
+    It is the posterior mean under a Dirichlet prior, so with few cases it stays near the `expected` shares.
+    """
+    if not len(codes):
+        return expected
+    draws = np.random.default_rng(0).dirichlet(SHARE_STRENGTH * expected, SHARE_DRAWS)
+    fits = [weights @ log_softmax(np.tensordot(one, evidence, 1))[np.arange(len(codes)), codes] for one in draws]
+    return np.exp(log_softmax(np.array(fits))) @ draws

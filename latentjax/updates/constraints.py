@@ -5,8 +5,7 @@ that a case's mean of one score leads its mean of a rival score.
 """
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -15,8 +14,8 @@ import numpy as np
 
 from latentjax.config.update import UpdateSettings
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prototypes import Prototypes, distances
-from latentjax.features.examples import Examples, as_examples
+from latentjax.diagnosis.prototypes import distances
+from latentjax.features.examples import Examples, as_examples, join_examples
 from latentjax.inputs.kind import EncodedCases
 from latentjax.models.layers import Output
 from latentjax.training.inference import run_network
@@ -38,7 +37,7 @@ class OutputScores(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "OutputScores":
         bias = np.array(model.calibration.bias, np.float32)
-        return cls(model.calibration.slope, bias, model.prototypes.centroids, smallest_gap(model.prototypes))
+        return cls(model.calibration.slope, bias, model.prototypes.centroids, model.prototypes.smallest_gap)
 
     def logits(self, output: Output) -> jax.Array:
         return self.slope * output.logits + self.bias
@@ -104,12 +103,6 @@ class Constraints:
         return pairs
 
 
-def smallest_gap(prototypes: Prototypes) -> float:
-    """The distance between the two nearest centroids. For a lone prototype, its radius."""
-    gaps = distances(prototypes.centroids, prototypes.centroids)
-    return float(gaps[gaps > 0].min()) if gaps.any() else prototypes.radius
-
-
 def gather_constraints(
     model: Model, new: EncodedCases, old: EncodedCases | None, settings: UpdateSettings
 ) -> Constraints:
@@ -119,13 +112,12 @@ def gather_constraints(
     """
     cards, classes = model.prototypes.cards, len(model.classes)
     exemplars = as_examples(model.prototypes.exemplars)
-    card_codes = np.array([model.classes.index(card.label) for card in cards])
     parts = [
         _part(model, new, NEW, settings.constrain == "examples"),
-        _Part(exemplars, np.full(len(cards), EXEMPLAR), np.arange(1, len(cards) + 1), card_codes),
+        _Part(exemplars, np.full(len(cards), EXEMPLAR), np.arange(1, len(cards) + 1), model.prototype_codes),
         *([_part(model, old, OLD, False)] if old else []),
     ]
-    examples = _join([part.examples for part in parts])
+    examples = join_examples([part.examples for part in parts])
     role, subjects, codes = map(np.concatenate, zip(*(part[1:] for part in parts), strict=True))
     scores, latents = _case_scores(model, examples)
 
@@ -151,24 +143,10 @@ class _Part(NamedTuple):
 
 
 def _part(model: Model, group: EncodedCases, role: str, each_example: bool) -> _Part:
-    rows = group.examples.rows(group.cases)
-    starts = each_example | (np.diff(group.examples.case[rows], prepend=-1) != 0)
-    index = {name: positions[rows] for name, positions in group.examples.index.items()}
-    cases, labels = group.examples.case[rows][starts], label_cases(group.cohort, model.classes)
-    examples = Examples(group.examples.features, index, np.cumsum(starts) - 1)
+    examples, cases, labels = group.examples.select(group.cases), group.cases, label_cases(group.cohort, model.classes)
+    if each_example:
+        cases, examples = cases[examples.case], replace(examples, case=np.arange(len(examples.case)))
     return _Part(examples, np.full(len(cases), role), labels.subjects[cases], labels.codes[cases])
-
-
-def _join(parts: Sequence[Examples]) -> Examples:
-    features, index = {}, {}
-    for name in parts[0].features:
-        features[name] = np.concatenate([part.features[name] for part in parts])
-        starts = np.cumsum([0] + [len(part.features[name]) for part in parts])
-        index[name] = np.concatenate(
-            [np.where(part.index[name] < 0, -1, part.index[name] + starts[at]) for at, part in enumerate(parts)]
-        )
-    starts = np.cumsum([0] + [part.case[-1] + 1 for part in parts])
-    return Examples(features, index, np.concatenate([part.case + starts[at] for at, part in enumerate(parts)]))
 
 
 def _case_scores(model: Model, examples: Examples) -> tuple[np.ndarray, np.ndarray]:

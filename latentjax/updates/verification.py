@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prediction import diagnose
+from latentjax.diagnosis.prediction import answer
 from latentjax.inputs.kind import EncodedCases
 from latentjax.training.inference import run_on_batch
+from latentjax.training.study import label_cases
 from latentjax.transforms.kmeans import nearest_centroid
-from latentjax.updates.constraints import smallest_gap
+from latentjax.updates.mixing import parts_of
 
 # Annotations stay valid while no exemplar drifts more than this part of the smallest centroid gap,
 MOST_DRIFT = 0.01
@@ -27,7 +28,7 @@ def verify(
     `unchecked` subjects were trained on, but are in neither group.
     """
     groups = {"new": new, "old": old} if old else {"new": new}
-    tables = {name: _compare(before, after, group).assign(data=name) for name, group in groups.items()}
+    tables = {name: _compare(before, after, group) for name, group in groups.items()}
     exemplars = _exemplars(after)
     record: dict[str, Any] = {
         "new": _count(tables["new"]),
@@ -48,22 +49,35 @@ def verify(
     # Those who were not checked may all have changed.
     proven = checked - changed >= LEAST_KEPT * (checked + unchecked)
     record["annotations_valid"] = holds and (proven or None)
-    return record, pd.concat(tables.values(), ignore_index=True)
+    table = pd.concat([pd.DataFrame(columns | {"data": name}) for name, columns in tables.items()], ignore_index=True)
+    return record, table if table["visit"].notna().any() else table.drop(columns="visit")
 
 
-def _compare(before: Model, after: Model, group: EncodedCases) -> pd.DataFrame:
-    was, now = (diagnose(model, *group).table for model in (before, after))
-    table = now.filter(["subject", "visit", "label", "predicted", "prototype", "prototype_label"])
-    return table.assign(label=table.get("label"), predicted_before=was["predicted"], prototype_before=was["prototype"])
+def _compare(before: Model, after: Model, group: EncodedCases) -> dict[str, Any]:
+    """The columns of `Update.subjects`."""
+    (cohort, examples, cases), classes = group, np.array(after.classes, object)
+    was, now = (answer(model, examples, cases) for model in (before, after))
+    codes, nearest = label_cases(cohort, after.classes).codes[cases], now.mean_apart.argmin(axis=1)
+    return {
+        "subject": cohort.subjects[cases],
+        "visit": [cohort.cases[at].visit for at in cases],
+        "label": np.where(codes >= 0, classes[codes], np.array(None)),
+        "predicted": classes[now.probabilities.argmax(axis=1)],
+        "p_label": np.where(codes >= 0, now.probabilities[np.arange(len(codes)), codes], np.nan),
+        "prototype": nearest + 1,
+        "prototype_label": classes[after.prototype_codes[nearest]],
+        "predicted_before": classes[was.probabilities.argmax(axis=1)],
+        "prototype_before": was.mean_apart.argmin(axis=1) + 1,
+    }
 
 
-def _count(table: pd.DataFrame) -> dict[str, int]:
+def _count(table: dict[str, Any]) -> dict[str, int]:
     """Counts of subjects. One with several visits is right only if all are, and changed if any is."""
 
-    def subjects(where: pd.Series) -> int:
-        return int(table["subject"][where].nunique())
+    def subjects(where: np.ndarray) -> int:
+        return len(set(table["subject"][where]))
 
-    labelled = table["label"].notna()
+    labelled = pd.notna(table["label"])
     right = {
         name: subjects(labelled) - subjects(labelled & (table[column] != table["label"]))
         for name, column in (
@@ -73,7 +87,7 @@ def _count(table: pd.DataFrame) -> dict[str, int]:
         )
     }
     return {
-        "subjects": int(table["subject"].nunique()),
+        "subjects": len(set(table["subject"])),
         **right,
         "changed_prototype": subjects(table["prototype"] != table["prototype_before"]),
         "changed_diagnosis": subjects(table["predicted"] != table["predicted_before"]),
@@ -84,7 +98,7 @@ def _exemplars(model: Model) -> list[dict[str, Any]]:
     """Drift is from where each exemplar lay when the prototypes were made, however many updates ago."""
     prototypes = model.prototypes
     latents = run_on_batch(model.network, prototypes.exemplars).latent
-    drifts = np.linalg.norm(latents - prototypes.latents, axis=1) / smallest_gap(prototypes)
+    drifts = np.linalg.norm(latents - prototypes.latents, axis=1) / prototypes.smallest_gap
     was, now = (np.asarray(nearest_centroid(each, prototypes.centroids)[0]) for each in (prototypes.latents, latents))
     return [
         {"prototype": at + 1, "drift": float(drift), "kept_prototype": bool(was[at] == now[at])}
@@ -93,10 +107,12 @@ def _exemplars(model: Model) -> list[dict[str, Any]]:
 
 
 def _weight_change(before: Model, after: Model) -> dict[str, float]:
-    """The Euclidean norm of the change, and its ratio to that of the old weights."""
-    pairs = list(zip(*(jax.tree.leaves(model.network.params) for model in (before, after)), strict=True))
-    norm = np.linalg.norm([np.linalg.norm(np.float32(now) - was) for was, now in pairs])
-    return {
-        "norm": float(norm),
-        "relative": float(norm / np.linalg.norm([np.linalg.norm(np.float32(was)) for was, _ in pairs])),
-    }
+    """The Euclidean norm of the change, and its ratio to that of the old weights. An added network counts whole."""
+    was, now = (jax.tree.leaves(model.network.params) for model in (before, after))
+    if after.network.module is before.network.module:
+        change = [np.float32(new) - old for old, new in zip(was, now, strict=True)]
+    else:
+        added = parts_of(after.network)[-1]
+        change = jax.tree.leaves((added.network.params, added.move))
+    norm, whole = (np.linalg.norm([np.linalg.norm(np.float32(leaf)) for leaf in leaves]) for leaves in (change, was))
+    return {"norm": float(norm), "relative": float(norm / whole)}

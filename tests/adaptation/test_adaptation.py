@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,15 +11,16 @@ from sklearn.metrics import roc_auc_score
 
 import latentjax
 from experiments import adaptation as launch
-from latentjax.adaptation.students import RIDGE, least_squares
-from latentjax.adaptation.teaching import run_teacher, student_study, teach
+from latentjax.adaptation import distillation
+from latentjax.adaptation.teaching import adapt_model, student_study
 from latentjax.api.inputs import read_for_model
 from latentjax.cli.main import main
 from latentjax.config.adaptation import AdaptSettings
 from latentjax.diagnosis.prototypes import Annotation
+from latentjax.diagnosis.rehearsal import solve
 from latentjax.features.extraction import extract
 from latentjax.storage.folders import identity
-from latentjax.training.learners import learn
+from latentjax.training.ridge import RIDGE, least_squares
 
 SHORT = ["recall", "naming", "span"]
 OWN = [*SHORT, "person", "group"]
@@ -114,33 +116,62 @@ def test_a_student_is_stored_updated_and_adapted_again(teacher, student, make_sc
     assert auc(latentjax.predict(again, make_scores(200, seed=7))) > 0.85
 
 
-def test_the_teachers_network_is_inherited_only_by_strangers(teacher, student, make_scores, caplog):
-    def inherited(data, **options):
-        return latentjax.adapt(teacher, data, inputs=SHORT, inner_folds=0, **options).history[-1]["inherited"]
+def test_only_strangers_test_what_the_teacher_taught(teacher, make_scores, caplog, monkeypatch):
+    def tested(data, **options):
+        counts = []
+        monkeypatch.setattr(distillation, "solve", lambda *all: counts.append(all[1].honest.sum()) or solve(*all))
+        latentjax.adapt(teacher, data, inputs=SHORT, inner_folds=0, **options)
+        return counts[0]
 
-    assert student.history[-1]["inherited"]
-    assert not inherited(make_scores().assign(person=lambda table: "x" + table["person"]))
-    assert not inherited(make_scores()[OWN])
-    assert not inherited(make_scores()[OWN].round(1))
-    assert not inherited(make_scores()[OWN].assign(person=lambda table: "x" + table["person"]))
-    assert inherited(make_scores(seed=1)[OWN].assign(person=make_scores()["person"]))
+    assert tested(make_scores().assign(person=lambda table: "x" + table["person"])) == 0
+    assert tested(make_scores()[OWN].round(1)) == 0
+    assert tested(make_scores()[OWN].assign(person=lambda table: "x" + table["person"])) == 0
+    assert tested(make_scores(seed=1)[OWN].assign(person=make_scores()["person"])) == 60
+    assert tested(make_scores(), inherit=True) == 0
     assert not caplog.text
     unnamed = make_scores(seed=1)[[*SHORT, "group"]]
-    assert not inherited(unnamed, subject=None)
+    assert tested(unnamed, subject=None) == 0
     assert "pass --inherit" in caplog.text
-    assert inherited(unnamed, subject=None, inherit=True)
-    with pytest.raises(latentjax.InputError, match="teacher was trained on 60 of these"):
-        inherited(make_scores(), inherit=True)
+    assert tested(unnamed, subject=None, inherit=True) == 60
 
 
-def test_subjects_outside_the_training_set_change_nothing(teacher, make_scores):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table: table.drop(columns="group"),
+        lambda table: table[OWN].drop(columns="group")[:1],
+        lambda table: table[OWN].assign(group=table["group"].where(table.index < 3)),
+        lambda table: table[OWN].query("group == 'ill'"),
+    ],
+    ids=["unlabelled", "one_person", "three_labels", "one_class"],
+)
+def test_a_clinic_needs_no_labels(teacher, make_scores, change, tmp_path):
+    latentjax.adapt(teacher, change(make_scores(30, seed=1)), tmp_path / "student", inputs=SHORT)
+    found = latentjax.predict(tmp_path / "student", make_scores(600, seed=2)[OWN])
+    # Two scores that each lie 1.5 standard deviations apart allow an AUC of 0.93.
+    assert auc(found) > 0.9 and (found["calibration"] == "stale").all()
+    assert abs(found["p_ill"].mean() - 0.5) < 0.2 and found["refer"].mean() < 0.5
+
+
+@pytest.mark.parametrize("stored", ["1/fused", "3/student"])
+def test_a_teacher_of_an_older_format_teaches_and_is_updated(stored):
+    folder = Path(__file__).parents[1] / "formats" / stored
+    model, data = latentjax.load_model(folder), folder.parent / "data.csv"
+    student = latentjax.adapt(model, data, inputs=list(model.preprocessor.columns)[:1])
+    child = latentjax.update(model, data).model
+    for each in (student, child):
+        assert each.prototypes.identity == model.prototypes.identity
+        assert latentjax.predict(each, data).filter(like="p_").notna().all(axis=None)
+
+
+@pytest.mark.parametrize("inherit", [True, False])
+def test_subjects_outside_the_training_set_change_nothing(teacher, make_scores, inherit):
     def weights(table):
         cohort, _ = read_for_model(teacher, table, {})
         study = student_study(teacher, cohort, SHORT, {})
-        (nested,) = learn(study, [study.cases[:40]], (0, 0))
-        return identity(teach(teacher, study, nested, run_teacher(teacher, study.cohort), settings))
+        return identity(adapt_model(teacher, cohort, study, AdaptSettings(inherit), study.cases[:40]))
 
-    settings, table = AdaptSettings(inherit=True, distil=0.5), make_scores(seed=1)
+    table = make_scores(seed=1)
     assert weights(table) == weights(pd.concat([table[:40], make_scores(seed=8, effect=-3)[40:]]))
 
 
@@ -148,7 +179,7 @@ def test_the_centroid_loss_draws_latents_to_their_centroids(teacher, make_scores
     table, cards = make_scores(seed=1), teacher.prototypes.cards
 
     def loss(eta):
-        options = {"bridge": "linear", "adapt_learning_rate": 0.01, "inner_folds": 0, "inherit": False}
+        options = {"adapt_learning_rate": 0.01, "inner_folds": 0}
         found = latentjax.predict(
             latentjax.adapt(teacher, table, inputs=SHORT, eta=eta, **options), table, latents=True
         )
@@ -173,8 +204,9 @@ def test_the_bridge_starts_as_ridge_regression():
     ("change", "options", "message"),
     [
         (lambda table: table.replace("well", "unsure"), {}, "never saw the class 'unsure'"),
-        (lambda table: table[table["group"] == "ill"], {}, "no subject of the class 'well'"),
-        (lambda table: table.drop(columns="group"), {}, "no labels"),
+        (lambda table: table[table["group"] == "ill"], {"eta": 0.5}, "Class 'well' has 0"),
+        (lambda table: table.drop(columns="group"), {"inherit": False}, "train on the clinic's labels"),
+        (lambda table: table, {"eta": 0.5, "inherit": True}, "does not --inherit"),
         (lambda table: table.drop(columns="span"), {}, "span"),
         (lambda table: table.assign(span=np.nan), {}, "No subject of the data has span"),
         (lambda table: table, {"inputs": "mood"}, "teacher has no input 'mood'"),
@@ -226,9 +258,9 @@ def test_a_fine_tuned_teachers_exemplars_are_encoded_anew(scan_model, new_phanto
 
 def test_the_launch_writes_the_papers_tables(make_scores, score_options, tmp_path):
     options = {**score_options, "folds": 2, "repeats": 1, "inner_folds": 0}
-    launch.run(make_scores(), tuple(SHORT), tmp_path / "out", 2, ("adapt", "distillation"), **options)
+    launch.run(make_scores(), tuple(SHORT), tmp_path / "out", 2, ("adapt", "printed"), **options)
     summary = pd.read_csv(tmp_path / "out" / "summary.csv", index_col="method")
-    assert list(summary.index) == ["teacher", "alone", "adapt", "distillation"]
+    assert list(summary.index) == ["teacher", "alone", "adapt", "printed"]
     found = pd.read_csv(tmp_path / "out" / "predictions.csv").groupby("method").apply(auc)
     gains = summary["auc_gain"].drop("alone")
     np.testing.assert_allclose(gains, (found - found["alone"])[gains.index], atol=1e-4)

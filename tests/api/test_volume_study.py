@@ -144,7 +144,7 @@ def test_the_same_head_in_another_pose_is_one_person(heads, model, tmp_path):
 def test_an_update_learns_a_surprising_label_and_holds_the_exemplars(model, heads, tmp_path):
     new = shutil.copytree(heads / "new", tmp_path / "new")
     (new / "control/head1-003").rename(new / "patient/head1-003")
-    record = latentjax.update(model, new, old_data=heads / "old").record
+    record = latentjax.update(model, new, old_data=heads / "old", force_labels=True).record
     assert record["new"]["right_before"] < record["new"]["right"] == 6 and record["annotations_valid"]
     assert max(one["drift"] for one in record["exemplars"]) < 0.01
 

@@ -109,7 +109,7 @@ def test_the_default_is_stored_updated_and_adapted(make_scores, tmp_path):
     model = latentjax.train(old, tmp_path / "model", **COLUMNS)
     assert model.settings.solver == "closed_form" and model.network.module.members == len(MEMBERS) + 2
     pd.testing.assert_frame_equal(latentjax.predict(tmp_path / "model", test), latentjax.predict(model, test))
-    updated = latentjax.update(model, make_scores(12, 1, effect=0.8), old_data=old)
+    updated = latentjax.update(model, make_scores(12, 1, effect=0.8), old_data=old, force_labels=True)
     assert (
         updated.record["annotations_valid"] and updated.record["new"]["right_before"] < updated.record["new"]["right"]
     )

@@ -3,7 +3,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from latentjax.data.splits import Labels
-from latentjax.training.linear import RIDGE, fit_discriminant
+from latentjax.training.linear import FOR_MEASURES, fit_discriminant
 
 
 def cohort(people=80, classes=2, seed=0):
@@ -22,7 +22,7 @@ def test_the_logits_are_scikit_learns_ridge_on_the_scaled_features():
     values, labels = cohort(90, classes=3)
     fitted = fit_discriminant(values, labels, np.arange(60))
     scaled = (values - fitted.centre) * fitted.scale
-    expected = Ridge(RIDGE).fit(scaled[:60], np.eye(3)[labels.codes[:60]] - 1 / 3).predict(scaled[60:])
+    expected = Ridge(FOR_MEASURES.ridge).fit(scaled[:60], np.eye(3)[labels.codes[:60]] - 1 / 3).predict(scaled[60:])
     np.testing.assert_allclose(outputs(fitted, values[60:])[:, :3], 3 * expected, atol=2e-3)
 
 

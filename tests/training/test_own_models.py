@@ -66,7 +66,8 @@ LION = FlaxLearner(Normed([24, 8]), optax.lion(3e-3), steps=np.int64(50))
 
 
 def assert_the_update_holds(model, new, old):
-    child, record, _ = latentjax.update(model, new, old_data=old)
+    assert latentjax.update(model, new, old_data=old).record["annotations_valid"]
+    child, record, _ = latentjax.update(model, new, old_data=old, force_labels=True)
     assert record["new"]["right_before"] < record["new"]["right"] == record["new"]["subjects"]
     assert record["annotations_valid"]
     (before, after), taught = (latentjax.predict(each, old) for each in (model, child)), latentjax.predict(child, new)
@@ -155,6 +156,13 @@ class Thumbnails:
 
     def __call__(self, images):
         return images.reshape(-1, 7, 32, 7, 32, 3).mean(axis=(2, 4, 5)).reshape(-1, 49)
+
+
+def test_a_student_and_its_teacher_may_have_one_module_and_keep_their_own_weights(make_scores, tmp_path):
+    teacher, test = latentjax.train(make_scores(), learner=LION, **COLUMNS), make_scores(50, 2)
+    student = latentjax.adapt(teacher, make_scores(seed=1), tmp_path / "student", inputs="recall,span", learner=LION)
+    opened = latentjax.load_model(tmp_path / "student", module=LION.module)
+    pd.testing.assert_frame_equal(latentjax.predict(opened, test), latentjax.predict(student, test))
 
 
 def test_an_own_backbone_and_module_on_scans(phantom, new_phantom, tmp_path):

@@ -1,203 +1,150 @@
-import dataclasses
 import json
-import shutil
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from sklearn.metrics import roc_auc_score
 
 import latentjax
-from latentjax.cli.commands import COMMANDS
-from latentjax.diagnosis.prototypes import Annotation
-from latentjax.models.autoencoders import BinEncoding, Ensemble
-from latentjax.models.fusion import Fusion
-from latentjax.models.gram import apply_change, dense_gram, held_directions, no_change, visible_layers
-from latentjax.models.layers import SCORES, Input
-from latentjax.models.network import Network
-from latentjax.models.scan_head import ScanHead
-from latentjax.storage.folders import identity
+from latentjax.cli.main import main
+from latentjax.training.inference import run_on_batch
+from latentjax.updates.moves import project
 
-FEATURES = ["recall", "naming", "fluency", "span", "trails"]
+COLUMNS = {"label": "group", "subject": "person"}
 
 
 @pytest.fixture(scope="module")
-def fusion():
-    """A random network with every kind of layer: plain, called at each step, and stacked by member."""
-    rng = np.random.default_rng(0)
-    scans, scores = ScanHead(("dat", "mri"), 3, (12,), (9,)), Ensemble(((10, 6),), 2, 3)
-    shapes = {"dat": (1, 7), "mri": (2, 11), SCORES: (1, 4)}
-
-    def draw(*shape):
-        return rng.normal(size=shape).astype(np.float32) / 2
-
-    def batch(size):
-        return {name: Input(draw(size, *shape), np.ones(size, np.float32)) for name, shape in shapes.items()}
-
-    of_scans = jax.tree.map(lambda leaf: draw(*leaf.shape), jax.eval_shape(scans.init, jax.random.key(0), batch(1)))
-    layers = {"encoder_0": (12, 10), "encoder_1": (10, 6), "output": (6, 3)}
-    stack = {name: {"kernel": draw(2, *shape), "bias": draw(2, shape[1])} for name, shape in layers.items()}
-    encoding = BinEncoding(draw(4, 2) - 1, np.full((4, 2), 0.5, np.float32), draw(4, 3), draw(4, 3))
-    constants = {
-        "parts_0": jax.tree.map(np.abs, of_scans["constants"]),
-        "parts_1": {"encoding_0": encoding._asdict(), "weights": np.float32([0.3, 0.7])},
-        "trust": np.float32([1, 2]),
-        "latent_scale": np.float32([2, 1]),
-    }
-    params = {"parts_0": of_scans["params"], "parts_1": {"group_0": stack}}
-    return Network(Fusion((scans, scores)), params, constants), batch
-
-
-def zero_change(network, batch):
-    return no_change(network.params, visible_layers(network, batch(2)))
-
-
-def after(network, change, held):
-    return dataclasses.replace(network, params=apply_change(network.params, change, held))
-
-
-@pytest.mark.parametrize("group", [1, 8], ids=["by_products", "by_gradients"])
-@pytest.mark.usefixtures("full_precision")
-def test_gram_matches_the_explicit_jacobian(fusion, group):
-    network, batch = fusion
-    inputs, held, zero = batch(4 * group), held_directions(network, batch(2)), zero_change(network, batch)
-
-    def values(change):
-        logits, latent = after(network, change, held)(inputs)
-        return (logits[:, 0] + jnp.sum(latent**2, axis=1)).reshape(4, group).mean(axis=1)
-
-    gram, jacobian = jax.jit(lambda: (dense_gram(lambda: values(zero), held), jax.jacrev(values)(zero)))()
-    rows = np.hstack([np.float64(block).reshape(4, -1) for block in jax.tree.leaves(jacobian)])
-    np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4, atol=1e-5 * gram.max())
-
-
-@pytest.mark.usefixtures("full_precision")
-def test_no_change_however_large_moves_what_is_held(fusion):
-    network, batch = fusion
-    exemplars, rng = batch(2), np.random.default_rng(1)
-    both = jax.tree.map(lambda *parts: np.concatenate(parts), exemplars, batch(2))
-    held, zero = held_directions(network, exemplars), zero_change(network, batch)
-    latents = jax.jit(lambda change: after(network, change, held)(both).latent)
-    change = jax.tree.map(lambda layer: rng.normal(size=layer.shape).astype(np.float32), zero)
-    moved = np.linalg.norm(latents(change) - latents(zero), axis=1)
-    assert moved[:2].max() < 1e-4 and moved[2:].min() > 0.1
+def model(make_scores):
+    return latentjax.train(make_scores(120), **COLUMNS)
 
 
 def from_another_site(make_scores, people, seed):
-    """People whose illness shows in `span` and barely in the scores that the model relies on."""
-    table = make_scores(people, seed, effect=0.3)
-    return table.assign(span=table["span"] + np.where(table["group"] == "ill", 1.5, -1.5))
+    """People with a high `trails`, whose illness shows in `span` and not in the scores that the model relies on."""
+    table = make_scores(people, seed, effect=0)
+    return table.assign(span=table["span"] + np.where(table["group"] == "ill", 1.5, -1.5), trails=table["trails"] + 5)
 
 
-@jax.default_matmul_precision("highest")
-def exemplar_latents(model):
-    return np.asarray(jax.jit(model.network.__call__)(model.prototypes.exemplars).latent)
+def auc(model, table):
+    return roc_auc_score(table["group"] == "ill", latentjax.predict(model, table, trust="trails")["p_ill"])
 
 
-def test_the_command_learns_new_subjects_and_keeps_the_old(score_model, make_scores, tmp_path, capsys):
-    cards = [dataclasses.replace(card, annotation=Annotation("mild")) for card in score_model.prototypes.cards]
-    model = dataclasses.replace(score_model, prototypes=dataclasses.replace(score_model.prototypes, cards=tuple(cards)))
-    latentjax.save_model(model, tmp_path / "model")
-    old, new, unseen = make_scores(), *(from_another_site(make_scores, *each) for each in ((20, 1), (200, 2)))
-    old.to_csv(tmp_path / "old_data.csv", index=False)
-    new.to_csv(tmp_path / "data.csv", index=False)
-    paths = {"model": "model", "data": "data.csv", "old_data": "old_data.csv", "out": "child", "changes": "rows.csv"}
-    assert COMMANDS["update"].launch("update", [f"--{flag}={tmp_path / name}" for flag, name in paths.items()]) == 0
-    child = latentjax.load_model(tmp_path / "child")
+def drift(model):
+    latents = run_on_batch(model.network, model.prototypes.exemplars).latent
+    return np.linalg.norm(latents - model.prototypes.latents, axis=1).max() / model.prototypes.smallest_gap
 
-    def right(model, table):
-        return (latentjax.predict(model, table)["predicted"] == table["group"]).mean()
 
-    assert right(model, new) < 0.8 and right(child, new) == 1
-    assert right(child, unseen) > right(model, unseen) + 0.05
+@pytest.mark.parametrize("shown", [True, False], ids=["with_old_data", "without"])
+def test_a_new_site_is_learnt_as_by_training_anew_while_the_old_subjects_stay(model, make_scores, shown, tmp_path):
+    old, new, unseen = make_scores(120), *(from_another_site(make_scores, *each) for each in ((80, 1), (600, 2)))
+    record = latentjax.update(model, new, tmp_path / "child", old_data=old if shown else None).record
+    child, anew = latentjax.load_model(tmp_path / "child"), latentjax.train(pd.concat([old, new]), **COLUMNS)
+    assert auc(child, unseen) - auc(model, unseen) > 0.8 * (auc(anew, unseen) - auc(model, unseen)) > 0.2
+    assert auc(child, make_scores(600, 3)) > auc(anew, make_scores(600, 3)) - 0.02
+    assert record["effect"]["new"]["auc"] == pytest.approx(auc(child, unseen), abs=0.08)
     before, now = (latentjax.predict(each, old) for each in (model, child))
-    assert now["prototype"].equals(before["prototype"]) and set(now["annotation"]) == {"mild"}
-    assert set(now["calibration"]) == {"stale"}
-    assert child.parent == identity(model) == identity(latentjax.load_model(tmp_path / "model"))
-
-    text = (tmp_path / "child" / "update.json").read_text()
-    record = json.loads(text)
-    assert record["new"]["right_before"] == 20 * right(model, new) and record["new"]["right"] == 20
-    assert record["old"]["changed_diagnosis"] == (now["predicted"] != before["predicted"]).sum()
-    assert record["annotations_valid"] and record["weight_change"]["relative"] > 0
-    assert "p1-0" not in text + (tmp_path / "child" / "model.json").read_text()
-    assert list(pd.read_csv(tmp_path / "rows.csv")["subject"]) == [*new["person"], *old["person"]]
-    assert "20 of 20" in capsys.readouterr().out
-    with pytest.raises(latentjax.InputError, match="was trained on 20"):
-        latentjax.evaluate(child, new)
+    assert (now["prototype"] == before["prototype"]).mean() >= (1 if shown else 0.95) and drift(child) < 1e-4
+    found = latentjax.predict(child, unseen)
+    assert record["moved"] and set(found["calibration"]) == {"fitted"} and "vote" in found
+    assert found["refer_reason"].str.contains("range|together|far").mean() < 0.05
 
 
-def test_ten_updates_in_a_row_leave_the_exemplars_where_they_were(score_model, make_scores):
-    model, old = score_model, make_scores()
+def test_wrong_labels_are_listed_and_not_learnt(model, make_scores, tmp_path, capsys):
+    new = make_scores(40, 1)
+    wrong = latentjax.predict(model, new).nlargest(3, "p_ill")["subject"].tolist()
+    new.loc[new["person"].isin(wrong), "group"] = "well"
+    # Real patients can have the same scores and different diagnoses.
+    new = pd.concat([new, new[:1].assign(person="twin", group="ill")])
+    new.to_csv(tmp_path / "data.csv", index=False)
+    latentjax.save_model(model, tmp_path / "model")
+    paths = {"model": "model", "data": "data.csv", "out": "out"}
+    assert main(["update", *(f"--{flag}={tmp_path / name}" for flag, name in paths.items())]) == 0
+    listed = next(line for line in capsys.readouterr().out.splitlines() if "check these labels" in line)
+    assert all(name in listed for name in wrong)
+    assert "p1-0" not in "".join((tmp_path / "out" / name).read_text() for name in ("update.json", "model.json"))
+
+
+@pytest.mark.parametrize("shown", [True, False], ids=["with_old_data", "without"])
+def test_a_clearly_worse_model_is_not_written(model, make_scores, shown, tmp_path):
+    swapped = make_scores(80, 1).replace({"ill": "well", "well": "ill"})
+    with pytest.raises(latentjax.InputError, match="clearly worse"):
+        latentjax.update(model, swapped, tmp_path / "child", old_data=make_scores(120) if shown else None)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("shown", [True, False], ids=["with_old_data", "without"])
+@pytest.mark.parametrize("batch", ["patients", "one", "old"])
+def test_an_odd_batch_does_no_harm(model, make_scores, batch, shown):
+    old, unseen = make_scores(120), make_scores(600, 3)
+    new = {"patients": make_scores(200, 1)[1::2], "one": make_scores(1, 1), "old": old}[batch]
+    child = latentjax.update(model, new, old_data=old if shown else None).model
+    assert auc(child, unseen) > auc(model, unseen) - 0.01
+    assert child.stale == (batch == "one" and not shown)
+    total = 120 + len(new) * (batch != "old")
+    assert sum(card.subjects for card in child.prototypes.cards) == total == round(child.population.subjects.sum())
+
+
+def test_ten_updates_keep_the_promises_count_everyone_and_stay_small(model, make_scores):
+    child, old = model, make_scores(120)
     for seed in range(1, 11):
-        new = from_another_site(make_scores, 4, seed)
-        model = latentjax.update(model, new, old_data=old, steps=10).model
-        old = pd.concat([old, new], ignore_index=True)
-    first, last = (latentjax.predict(each, old) for each in (score_model, model))
-    assert (last["predicted"] == old["group"])[60:].all() and not (first["predicted"] == old["group"])[60:].all()
-    assert last["prototype"][:60].equals(first["prototype"][:60])
-    np.testing.assert_allclose(exemplar_latents(model), score_model.prototypes.latents, atol=1e-4)
+        child = latentjax.update(child, make_scores(6, seed), old_data=old).model
+        old = pd.concat([old, make_scores(6, seed)], ignore_index=True)
+    first, last = (latentjax.predict(each, old) for each in (model, child))
+    assert last["prototype"][:120].equals(first["prototype"][:120]) and drift(child) < 1e-4
+    assert len(child.network.module.parts) <= 4
+    for number, card in enumerate(child.prototypes.cards, start=1):
+        labels = last["label"][last["prototype"] == number]
+        expected = (len(labels), len(labels) / 180, (labels == card.label).mean())
+        assert (card.subjects, card.share, card.purity) == pytest.approx(expected)
 
 
-def test_the_papers_form_says_that_latents_moved(score_model, make_scores):
-    new = from_another_site(make_scores, 20, 1)
-    model, record, _ = latentjax.update(score_model, new, old_data=make_scores(), preset="paper")
-    centroids = model.prototypes.centroids
-    gap = min(np.linalg.norm(one - other) for at, one in enumerate(centroids) for other in centroids[:at])
-    drifts = np.linalg.norm(exemplar_latents(model) - exemplar_latents(score_model), axis=1) / gap
-    np.testing.assert_allclose([one["drift"] for one in record["exemplars"]], drifts, rtol=1e-3)
-    assert drifts.max() > 0.01 and not record["annotations_valid"] and record["new"]["right"] == 20
-    with pytest.raises(latentjax.InputError, match="from where it was annotated"):
-        latentjax.update(model, new, old_data=make_scores(), steps=1, learning_rate=0)
+def test_a_group_far_from_every_prototype_gets_its_own(model, make_scores, tmp_path):
+    def odd(seed):
+        table = make_scores(40, seed)[1::2]
+        return table.assign(**{name: table[name] + by for name, by in {"recall": 6, "naming": -3, "span": 5}.items()})
+
+    old, notes = make_scores(120), tmp_path / "notes.json"
+    record = latentjax.update(model, odd(1), tmp_path / "child", old_data=old).record
+    notes.write_text(json.dumps({"prototypes": model.prototypes.identity, "annotations": {"1": {"name": "mild"}}}))
+    child = latentjax.annotate(tmp_path / "child", notes)
+    assert record["added_prototypes"] == [6] and child.prototypes.cards[0].annotation.name == "mild"
+    assert latentjax.predict(child, old)["prototype"].equals(latentjax.predict(model, old)["prototype"])
+    found = latentjax.predict(child, odd(2)).query("prototype == 6")
+    assert len(found) >= 12 and set(found["annotation"]) == {"not yet annotated"} and drift(child) < 1e-4
+    assert (tmp_path / "child" / "prototypes.html").read_text().count("not yet annotated") == 1
+    assert not latentjax.update(model, make_scores(60, 1), old_data=old).record["added_prototypes"]
 
 
-def test_scans_without_old_data(scan_model, new_phantom, tmp_path):
-    # The label of one person is turned round, so that there is something to learn.
-    folders = sorted(new_phantom.glob("*/*"))
-    for folder in folders:
-        label = folders[-1].parent.name if folder == folders[0] else folder.parent.name
-        shutil.copytree(folder, tmp_path / label / folder.name)
-    model, record, _ = latentjax.update(scan_model, tmp_path)
-    table = latentjax.predict(model, tmp_path)
-    assert (table["predicted"] == table["label"]).all() and record["new"]["right_before"] < 10
-    assert record["old"] is None and "old subjects" in record["not_checked"][0]
-    np.testing.assert_allclose(exemplar_latents(model), scan_model.prototypes.latents, atol=1e-4)
-
-    shutil.copytree(folders[0], tmp_path / folders[0].parent.name / "twin")
-    with pytest.raises(latentjax.InputError, match=f"(?=.*'twin')(?=.*'{folders[0].name}')The same inputs"):
-        latentjax.update(scan_model, tmp_path)
+def test_scans_that_are_not_pooled(phantom, new_phantom, scan_options):
+    model = latentjax.train(phantom, **scan_options, pool_slices=False)
+    for old in (phantom, None):
+        child, record, subjects = latentjax.update(model, new_phantom, old_data=old)
+        assert drift(child) < 1e-3 and record["annotations_valid"] is (old and True)
+        assert subjects["predicted"][:10].tolist() == latentjax.predict(child, new_phantom)["predicted"].tolist()
 
 
-@pytest.mark.parametrize(("nudge", "cause"), [(0, "The same inputs"), (1e-6, "could not all be learnt")])
-def test_a_conflict_is_named_and_nothing_is_written(score_model, make_scores, tmp_path, nudge, cause):
-    old, new = make_scores(), from_another_site(make_scores, 6, 1)
-    twin = old.iloc[[latentjax.predict(score_model, old)["p_ill"][1::2].idxmax()]]
-    copy = (twin[FEATURES] + nudge).assign(person="copy", group="well")
-    with pytest.raises(latentjax.InputError, match=cause) as refusal:
-        latentjax.update(score_model, pd.concat([new, copy]), tmp_path / "child", old_data=old, steps=10)
-    assert f"new subject 'copy' (well) against old subject '{twin['person'].item()}' (ill)" in str(refusal.value)
-    assert not any(tmp_path.iterdir())
-
-
-def test_bad_input_is_refused(score_model, make_scores):
-    new = make_scores(4, 1)
-    for table, options, message in [
-        (new.assign(group=["ill", None, "ill", "well"]), {}, r"have none \(p1-001\)"),
-        (new.assign(group="other"), {}, "not one of the model's classes"),
-        (new, {"hold": "nothing"}, "--hold must be latents or outputs"),
-        (new, {"margin": 0}, "--margin must be a number from"),
-        (make_scores(5001, 1), {}, "at most 5,000 new subjects"),
-    ]:
-        with pytest.raises(latentjax.InputError, match=message):
-            latentjax.update(score_model, table, **options)
+@pytest.mark.parametrize("seed", range(5))
+def test_the_projection_is_the_nearest_step_that_keeps_the_promises(seed):
+    rng = np.random.default_rng(seed)
+    step, hidden, room, normals = (
+        rng.normal(size=(4, 2)),
+        rng.normal(size=(90, 4)),
+        rng.random((90, 3)) + 0.5,
+        rng.normal(size=(90, 3, 2)),
+    )
+    slack = {
+        "type": "ineq",
+        "fun": lambda x: (room - np.einsum("iu,ua,ija->ij", hidden, x.reshape(4, 2), normals)).ravel(),
+    }
+    expected = minimize(lambda x: ((x - step.ravel()) ** 2).sum(), np.zeros(8), constraints=slack, tol=1e-12).x
+    np.testing.assert_allclose(project(step, hidden, room, normals).ravel(), expected, atol=1e-5)
 
 
 def test_the_record_vouches_only_for_the_old_subjects_that_were_checked(score_model, make_scores):
     old, new = make_scores(), from_another_site(make_scores, 4, 1)
 
     def update(model=score_model, new=new, **options):
-        return latentjax.update(model, new, steps=10, **options)
+        return latentjax.update(model, new, **options)
 
     for strangers in (make_scores(3, 7), pd.concat([old, make_scores(3, 7)])):
         with pytest.raises(latentjax.InputError, match=r"3 subject\(s\) that the model was not trained on"):
@@ -220,7 +167,7 @@ def test_a_site_on_another_scale_is_learnt_and_then_accepted(make_scores, score_
     model = latentjax.train(site(60, 0, 1), **score_options)
     with pytest.raises(latentjax.InputError, match="'span' seems to be in other units"):
         latentjax.predict(model, site(40, 2, 2))
-    child = latentjax.update(model, site(20, 1, 2), steps=10).model
+    child = latentjax.update(model, site(20, 1, 2)).model
     assert latentjax.evaluate(child, site(40, 2, 2)).metrics["network"]["auc"]["value"] > 0.85
     with pytest.raises(latentjax.InputError, match="'span' seems to be in other units"):
         latentjax.update(model, site(20, 1, 1000))
