@@ -20,7 +20,8 @@ from latentjax.updates.mixing import mix, network_of, parts_of
 from latentjax.updates.moves import Latents, fit_move, moved
 from latentjax.updates.roster import GENERATED, NEW, OLD, Roster
 
-# The share that the solved network is expected to earn if it learns from everyone's real data.
+# The share that the solved network is expected to earn if it learns from everyone's real data. Rehearsal blurs
+# what the model knew, so with mostly generated cases the share must be small.
 FULL_SHARE = 0.85
 # A move is kept if it brings this many more of the new subjects to a prototype of the class that they are given.
 LEAST_GAINED, LEAST_GAINED_SHARE = 3, 0.05
@@ -37,7 +38,7 @@ def absorb(model: Model, roster: Roster, seed: int) -> tuple[Model, HeldOut | No
 
     tested = ~np.isnan(solved.held_out[:, 0])
     fair = tested & (role == NEW) & lesson.honest & ~roster.known
-    expected = FULL_SHARE * np.sqrt(np.average(role != GENERATED, weights=weights * ~lesson.trial))
+    expected = FULL_SHARE * (1 - np.average(role == GENERATED, weights=weights * ~lesson.trial) ** 2)
     evidence = np.stack([before, solved.held_out])
     share = fit_shares(evidence[:, fair], labels.codes[fair], weights[fair], np.array([1 - expected, expected]))[1]
     after = log_softmax(np.where(tested[:, None], (1 - share) * before + share * solved.held_out, 0))
