@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 from latentjax.cli.flags import Command
 from latentjax.config.options import option
 from latentjax.evaluation.estimates import Answers, estimate_all
-from latentjax.evaluation.intervals import REFITTING, Figure, difference, interval, predictive_value
+from latentjax.evaluation.intervals import Figure, difference, interval, predictive_value
 
-FOLDS = 5
+SIZES, FOLDS = (30, 100, 300), (5, 10)
 STATED_PREVALENCE = 0.05
 COMPARED = ("auc", "balanced_accuracy", "brier")
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(41)
@@ -48,32 +48,35 @@ SCENARIOS = (
 
 
 def simulate(
-    rng: np.random.Generator, scenario: Scenario, subjects: int, inflation: float
+    rng: np.random.Generator, scenario: Scenario, subjects: int, folds: int
 ) -> dict[str, tuple[Figure | None, float]]:
     """One cohort's intervals, each with the true value for the models fitted in its folds."""
     ill = np.arange(subjects) < rng.binomial(subjects, scenario.prevalence)
-    ill[:FOLDS], ill[-FOLDS:] = True, False
+    ill[:folds], ill[-folds:] = True, False
     subject = np.repeat(np.arange(subjects), rng.integers(scenario.most_visits, size=subjects) + 1)
     shift = np.full(scenario.features, scenario.gap / np.sqrt(scenario.features))
     own, visit = rng.normal(size=(subjects, len(shift))), rng.normal(size=(len(subject), len(shift)))
     x, y = (own[subject] + visit) / np.sqrt(2) + np.outer(ill[subject], shift), ill[subject]
-    fold = np.argsort(np.argsort(ill + rng.random((scenario.repeats, subjects))))[:, subject] % FOLDS
+    fold = np.argsort(np.argsort(ill + rng.random((scenario.repeats, subjects))))[:, subject] % folds
 
     estimates, truths = [], []
     # The baseline is the same learner on half of the features.
     for used in (len(shift), len(shift) // 2):
-        slopes, biases = _discriminants(x[:, :used], y, fold[:, None] != np.arange(FOLDS)[:, None])
+        slopes, biases = _discriminants(x[:, :used], y, fold[:, None] != np.arange(folds)[:, None])
         odds = np.take_along_axis(slopes @ x[:, :used].T + biases[..., None], fold[:, None], axis=1)[:, 0]
-        answers = Answers(y.astype(int), subject, (odds > 0).astype(int), expit(odds[..., None] * [-1, 1]), 0 * subject)
+        answers = Answers(
+            y.astype(int), subject, (odds > 0).astype(int), expit(odds[..., None] * [-1, 1]), 0 * subject, fold
+        )
         estimates.append(estimate_all(answers, 2, 1))
         truths.append(_truth(slopes.reshape(-1, used), biases.ravel(), shift[:used], scenario.prevalence))
-    figures = {name: one and interval(one, inflation) for name, one in estimates[0].items()}
+    figures = {name: one and interval(one, True) for name, one in estimates[0].items()}
     hits, rejections = figures["sensitivity"], figures["specificity"]
     figures["ppv_at_prevalence"] = hits and rejections and predictive_value(hits, rejections, STATED_PREVALENCE)
     results = {name: (figure, truths[0][name]) for name, figure in figures.items()}
+    results["auc, uncorrected"] = estimates[0]["auc"] and interval(estimates[0]["auc"]), truths[0]["auc"]
     for name in COMPARED:
         first, second = (each[name] for each in estimates)
-        gap = first and second and difference(first, second, inflation)
+        gap = first and second and difference(first, second, True)
         results[f"{name} difference"] = gap, truths[0][name] - truths[1][name]
     return results
 
@@ -119,14 +122,14 @@ def _truth(slopes: np.ndarray, biases: np.ndarray, shift: np.ndarray, prevalence
     }
 
 
-def measure(scenario: Scenario, subjects: int, runs: int, inflation: float = REFITTING) -> pd.DataFrame:
+def measure(scenario: Scenario, subjects: int, runs: int, folds: int = 5) -> pd.DataFrame:
     """For each metric, over the runs that define it.
 
     `covers` is for the models fitted in a cohort's folds, `covers_method` for their mean over all cohorts.
     """
     rng, records = np.random.default_rng([subjects, SCENARIOS.index(scenario)]), defaultdict(list)
     for _ in range(runs):
-        for name, (figure, truth) in simulate(rng, scenario, subjects, inflation).items():
+        for name, (figure, truth) in simulate(rng, scenario, subjects, folds).items():
             if figure:
                 records[name].append((figure["low"], figure["high"], truth))
     rows = {}
@@ -139,27 +142,18 @@ def measure(scenario: Scenario, subjects: int, runs: int, inflation: float = REF
 
 @dataclass
 class Flags:
-    runs: int = option(600, "Simulated cohorts for each scenario and size.")
-    inflation: float = option(REFITTING, "Factor on the variance that allows for refitting. 1 ignores it.")
+    runs: int = option(400, "Simulated cohorts for each scenario and size.")
 
 
-def run(runs: int = Flags.runs, inflation: float = Flags.inflation) -> None:
-    """Measure the coverage and width of the intervals, on synthetic cohorts of 30 and 300 subjects."""
-    for subjects in (30, 300):
-        with threadpool_limits(1):
-            tables = {one.name: measure(one, subjects, runs, inflation) for one in SCENARIOS}
-        by_metric = pd.concat(tables).groupby(level=1, sort=False)
-        summary = pd.DataFrame(
-            {
-                "least coverage": by_metric["covers"].min(),
-                "in scenario": by_metric["covers"].idxmin().str[0],
-                "mean coverage": by_metric["covers"].mean(),
-                "least, for the method": by_metric["covers_method"].min(),
-                "width, moderate": tables["moderate"]["width"],
-            }
-        )
-        print(f"\n{subjects} subjects, {runs} synthetic cohorts in each of {len(SCENARIOS)} scenarios")
-        print(summary.to_string(float_format="{:.3f}".format))
+def run(runs: int = Flags.runs) -> None:
+    """Measure the coverage of the intervals, in percent, on synthetic cohorts."""
+    with threadpool_limits(1):
+        designs = [(one, subjects, folds) for one in SCENARIOS for subjects in SIZES for folds in FOLDS]
+        tables = {(one.name, subjects, folds): measure(one, subjects, runs, folds) for one, subjects, folds in designs}
+    covers = 100 * pd.concat(tables)["covers"].unstack(sort=False)
+    print(covers[["auc", "auc, uncorrected", "auc difference", "balanced_accuracy", "brier"]].round(1).to_string())
+    summary = covers.agg(["min", "mean", "max"]).T.assign(within_90_to_98=((covers >= 90) & (covers <= 98)).sum())
+    print(f"\nOver {len(designs)} designs, with {runs} synthetic cohorts in each\n{summary.round(1).to_string()}")
 
 
 COMMAND = Command(run, (Flags,))

@@ -54,7 +54,7 @@ def run(out: str, data: str | None = None, rule_labels: str | None = None, folds
     """Reproduce the twelve binary tasks of Senanayake et al. (2017)."""
     machine.keep_compiled_code()
     reading_options, training = split_options(options, Reading, Settings)
-    reading, settings = Reading(**reading_options), make_settings(training, has_scans=False)
+    reading, settings = Reading(**reading_options), make_settings({"decision": "likeliest"} | training, has_scans=False)
     with staged(out) as folder:
         waves = _generated(settings.seed) if data is None else _read(data, rule_labels, reading)
         rows = [

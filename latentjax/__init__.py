@@ -13,6 +13,7 @@ _MODULES = {
     "api.checkpoints": "load_checkpoint",
     "api.prediction": "predict",
     "api.evaluation": "evaluate cross_validate",
+    "api.comparison": "compare",
     "api.annotation": "annotate",
     "api.updating": "update",
     "api.adaptation": "adapt",

@@ -19,6 +19,7 @@ from latentjax.config.training import make_settings
 from latentjax.config.update import UpdateSettings
 from latentjax.data.cohort import IMAGE_SIZE, Case, Cohort
 from latentjax.data.slice_prints import print_slices
+from latentjax.diagnosis.decision import Decision
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Prototypes, cluster, describe
 from latentjax.features.backbones import pretrained
@@ -136,10 +137,17 @@ def _paper_sized(head: str) -> tuple[Model, EncodedCases, EncodedCases]:
         network=network,
         prototypes=Prototypes(tuple(cards), clusters.centroids, 1.0, old.examples.inputs(rows), latents[rows], {}),
         calibration=Calibration(1.0, (0.0, 0.0)),
+        decision=Decision((0.5, 0.5), (0.0, 0.0), False),
         ranges={"dat": scans, "mri": scans},
         referral=None,
         fingerprints=(take_fingerprints(*old),),
-        history=({"step": "train", "subjects": {"all": len(OLD_EXAMPLES)}, "unlabelled_subjects": 0},),
+        history=(
+            {
+                "step": "train",
+                "subjects": dict.fromkeys(labels.classes, len(OLD_EXAMPLES) // 2),
+                "unlabelled_subjects": 0,
+            },
+        ),
     )
     return model, new, old
 

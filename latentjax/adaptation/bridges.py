@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from latentjax.config.training import Settings
 from latentjax.diagnosis.model import Model
 from latentjax.models.bridge import Bridged
 from latentjax.models.layers import Output
@@ -34,6 +35,6 @@ def bridged(
     )
 
 
-def class_bias(calibration: Calibration) -> np.ndarray:
-    """The constant by which a bridge follows the calibrated diagnosis. The logits do not depend on it."""
-    return (np.array(calibration.bias) / calibration.slope).astype(np.float32)
+def class_bias(calibration: Calibration, log_prior: np.ndarray, settings: Settings) -> np.ndarray:
+    """By this a bridge follows the diagnosis at the prototypes' priors. The logits do not depend on it."""
+    return ((calibration.bias - log_prior * (settings.decision == "balanced")) / calibration.slope).astype(np.float32)

@@ -12,7 +12,9 @@ import pandas as pd
 from latentjax.adaptation.bridges import bridged, class_bias
 from latentjax.adaptation.inheritance import inherit_prototypes, inherit_ranges, narrow_examples, narrow_network
 from latentjax.adaptation.teacher import TeacherOutputs, guessed_latents
+from latentjax.config.decision import check_operating_point
 from latentjax.data.splits import Labels
+from latentjax.diagnosis.decision import fit_decision
 from latentjax.diagnosis.fitting import calibration_of, training_record
 from latentjax.diagnosis.history import subjects_by_class
 from latentjax.diagnosis.model import Model
@@ -32,8 +34,8 @@ from latentjax.training.study import Study
 from latentjax.transforms.calibration import Calibration, fit_calibration, fit_shares, log_prior, log_softmax
 
 GENERATED_CASES = 1500
-# The share expected of the clinic's own network, if the clinic has all the subjects.
-OWN_SHARE = 0.75
+# The clinic's own network is expected to earn its share of the subjects, up to this.
+MOST_OWN_SHARE = 0.98
 
 
 def distil(
@@ -54,17 +56,19 @@ def distil(
     )
 
     parts, shares = _taught(teacher, study, lesson, theirs)
-    on_trial = np.tensordot(shares, [part.held_out for part in parts], 1) + np.log(theirs / theirs.sum())
+    on_trial = np.tensordot(shares, [part.held_out for part in parts], 1)
     if own:
-        share = min(weights[labelled].sum() / everyone.sum(), 0.95) * (OWN_SHARE if teacher.population else 1)
+        share = min(weights[labelled].sum() / everyone.sum(), MOST_OWN_SHARE)
         parts, shares = [_own(own, study.labels, cases, len(codes)), *parts], np.r_[share, (1 - share) * shares]
     shares, calibration, answers = _mixed(parts, shares, lesson, prior)
     if own:
         # The teacher remembers its own subjects, so only the clinic's network can be tested on them.
         answers = np.where(np.isnan(answers), parts[0].held_out + prior, answers)
-    held_out = _answers(lesson, answers, labelled)
+    held_out, trial = _answers(lesson, answers, labelled), _answers(lesson, on_trial + prior, lesson.trial)
     network = _network(teacher, parts, shares, lesson, goals, weights * reliable)
-    network = dataclasses.replace(network, constants=network.constants | {"class_bias": class_bias(calibration)})
+    network = dataclasses.replace(
+        network, constants=network.constants | {"class_bias": class_bias(calibration, prior, study.settings)}
+    )
     student = Model(
         classes=teacher.classes,
         positive=study.positive,
@@ -74,8 +78,9 @@ def distil(
         network=network,
         prototypes=inherit_prototypes(teacher, study.preprocessor, network),
         calibration=calibration,
+        decision=fit_decision(study.settings, study.positive_code, np.exp(prior), _surest(held_out, trial, study)),
         ranges=inherit_ranges(teacher, study.preprocessor),
-        referral=_referral(teacher, study, _answers(lesson, on_trial, lesson.trial)),
+        referral=_referral(teacher, study, trial),
         fingerprints=(),
         history=(training_record(study, cases),),
         synthetic=study.cohort.synthetic,
@@ -153,7 +158,7 @@ def _network(
     """The parts fused, with a bridge from their latents to the `goals`."""
     logits, latents = zip(*(run_on_cases(part.network, lesson.examples, lesson.cases) for part in parts), strict=True)
     trust = shares * [part.calibration.slope for part in parts]
-    scales = np.sqrt(shares / [latent.var(axis=0).sum() + 1e-12 for latent in latents])
+    scales = 1 / np.sqrt([latent.var(axis=0).sum() + 1e-12 for latent in latents])
     output = Output(np.tensordot(trust, logits, 1), np.hstack([a * b for a, b in zip(scales, latents, strict=True)]))
     codes = teacher.prototype_codes[distances(goals, teacher.prototypes.centroids).argmin(axis=1)]
     return bridged(teacher, fused([part.network for part in parts], trust, scales), output, goals, codes, weights)
@@ -184,11 +189,18 @@ def _own(nested: NestedNetworks, labels: Labels, cases: np.ndarray, size: int) -
     return _balanced(Solved(nested[0].network, calibration, held_out), prior)
 
 
+def _surest(held_out: HeldOut, trial: HeldOut, study: Study) -> HeldOut:
+    """The answers on which to set a sensitivity or a specificity."""
+    enough = held_out.size >= FEWEST_HELD_OUT and len(set(held_out.codes)) == len(study.labels.classes)
+    check_operating_point(study.settings, study.labels.classes, study.positive, enough or trial.size > 0)
+    return held_out if enough else trial
+
+
 def _referral(teacher: Model, study: Study, trial: HeldOut) -> Referral | None:
-    """The teacher's, until real subjects say otherwise. A student is less sure, as the `trial` cases show."""
+    """The teacher's limits and those of the `trial` cases, until real subjects say otherwise."""
     if not study.settings.inner_folds:
         return None
-    known = teacher.referral or Referral(0.0, 0.0, {})
+    known = teacher.referral or Referral((), 0.0, {})
     novelty = {kind.name: known.novelty.get(kind.name, 0.0) for kind in study.preprocessor.kinds}
-    own = fit_runner_up(trial, study.settings.referral_risk) if trial.size >= FEWEST_HELD_OUT else 0.0
-    return Referral(min(known.runner_up, own), known.distance, novelty)
+    limits = fit_runner_up(trial, study.settings.referral_risk) if trial.size else (0.0,) * len(teacher.classes)
+    return Referral(limits, known.distance, novelty)

@@ -71,7 +71,7 @@ def train_student(
     nested = list(
         machine.side_by_side("Adapting", lambda alone: _train(teacher, alone, labels, guides, settings), nested)
     )
-    bias = class_bias(calibration_of(nested, labels))
+    bias = class_bias(calibration_of(nested, labels), np.log(labels.subject_counts(cases)), study.settings)
     nested = [trained.with_constants(class_bias=bias) for trained in nested]
     prototypes = inherit_prototypes(teacher, nested[0].preprocessor, nested[0].network)
     student = assemble(study, nested, [Clusters(centroids, codes)] * len(nested), prototypes)

@@ -13,6 +13,7 @@ from latentjax.adaptation.students import train_student
 from latentjax.adaptation.teacher import TeacherOutputs, run_teacher
 from latentjax.checks.fingerprints import take_fingerprints
 from latentjax.config.adaptation import AdaptSettings
+from latentjax.config.decision import check_operating_point, overridden
 from latentjax.config.training import with_solver
 from latentjax.data.cohort import Cohort
 from latentjax.diagnosis.history import TrainingRecord
@@ -73,11 +74,13 @@ def student_study(
     if isinstance(backbone := preprocessor.backbone, Pretrained) and backbone.tuned is not None:
         preprocessor = dataclasses.replace(preprocessor, backbone=pretrained(backbone.options))
     head = {} if preprocessor.modalities else {"head": "sae", "recurrent": (), "fine_tune": 0}
-    settings = dataclasses.replace(teacher.settings, **{**with_solver(options), **head})
+    settings = overridden(teacher.settings, {**with_solver(options), **head})
     cohort = cohort.with_inputs(preprocessor.names)
     labels = label_cases(cohort, teacher.classes)
     reading = dataclasses.replace(teacher.reading, inputs=tuple(inputs), ignore=())
     positive = choose_positive(teacher.classes, settings.positive, reading.label)
+    check_operating_point(settings, teacher.classes, positive, bool(settings.inner_folds))
+    preprocessor = preprocessor.with_sites_of(cohort, labels, np.arange(len(cohort.cases)))
     return Study(cohort, reading, settings, preprocessor, preprocessor(cohort), labels, positive, learner)
 
 

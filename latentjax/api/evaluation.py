@@ -1,9 +1,8 @@
 """`evaluate` and `cross_validate`."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +10,34 @@ import numpy as np
 import pandas as pd
 
 from latentjax.api.adaptation import check_unseen_by_teachers
-from latentjax.api.inputs import open_data, open_model, open_study
+from latentjax.api.inputs import at_operating_point, open_data, open_model, open_study
 from latentjax.api.running import open_run
 from latentjax.checks.fingerprints import check_unseen
+from latentjax.config.decision import OperatingPoint
 from latentjax.config.evaluation import Folding, Scoring
 from latentjax.config.options import split_options, take_options
 from latentjax.config.reading import Reading
+from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.fitting import Fitted
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.errors import InputError
+from latentjax.evaluation.added_value import Stage, added_value, fixed_stages, stage_of
 from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
-from latentjax.evaluation.cross_validation import Repeats, join_folds, make_splits, run_folds
+from latentjax.evaluation.cross_validation import Repeats, Tested, join_folds, make_splits, run_folds
+from latentjax.evaluation.learning_curve import learning_curve
 from latentjax.evaluation.metrics import Scorer, with_sites
 from latentjax.evaluation.permutation import permute, permute_and_refit
+from latentjax.evaluation.provenance import provenance
 from latentjax.evaluation.summary import Metrics, summarise
 from latentjax.evaluation.wording import as_text
-from latentjax.report.evaluation_page import Tested, write_report
+from latentjax.features.covariates import values_of
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.storage.folders import identity
 from latentjax.training.study import Study, choose_positive, label_cases
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,16 +64,17 @@ def evaluate(
     """Scores a model on the labelled subjects of `data`, and refuses any that it was trained on.
 
     The new folder `out` gets `predictions.csv`, `metrics.json` and `report.html`. With `same_cohort`, a known
-    identifier is enough to refuse a subject. `options` are fields of `Scoring` and `Reading`.
+    identifier is enough to refuse a subject. `options` are fields of `Scoring`, `OperatingPoint` and `Reading`.
     """
     check_free(out)
     data = as_data(data, options)
-    scoring_options, reading = split_options(options, Scoring, Reading)
+    scoring_options, point, reading = split_options(options, Scoring, OperatingPoint, Reading)
     scoring = Scoring(**scoring_options)
     model = open_model(model, weights)
     # Release 0.1.0 stored a class chosen by the alphabet where the names did not settle it.
     named = model.settings.positive if positive is None else str(positive)
     positive = choose_positive(model.classes, named, model.reading.label)
+    stored, model = identity(model), at_operating_point(replace(model, positive=positive), point)
     scorer = Scorer(model.classes, positive, refitted=False, prevalence=scoring.prevalence)
     cohort, examples = open_data(model, data, reading, "test")
     labels = label_cases(cohort, model.classes)
@@ -84,10 +92,17 @@ def evaluate(
     test = None
     if scoring.permutations:
         test = permute(scorer, labels, table, scoring.permutations, model.settings.seed)
-    metrics = summarise(scorer, cohort, table, {"kind": "fixed_model"}, baselines, test)
+    used, added = replace(model.reading, **reading), None
+    covariates = [name for name in used.covariates if values_of(cohort.cases, name).notna().any()]
+    if covariates and (stages := fixed_stages(labels, cases, diagnoses.table, model.settings.seed)):
+        added = added_value(replace(scorer, refitted=True), cohort, labels, covariates, stages)
+    elif covariates:
+        log.warning("A class has too few subjects to show what the inputs add to the covariates.")
+    further = {"permutation_test": test, "covariates": added, "learning_curve": None}
+    further |= provenance(replace(model, reading=used), cohort, examples, stored)
+    metrics = summarise(scorer, cohort, table, {"kind": "fixed_model"}, baselines, used.subgroups, further)
     if out is not None:
-        with _results(out, table, metrics) as page:
-            write_report(page, metrics, scorer, table, model, [Tested(model.prototypes.cards, diagnoses)])
+        _write(out, metrics, scorer, cohort, table, model, [Tested(model.prototypes.cards, diagnoses)])
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
@@ -106,9 +121,11 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
 
 
 def _cross_validate(study: Study, folding: Folding, scoring: Scoring, out: Path | None) -> Evaluation:
-    scorer = Scorer(study.labels.classes, study.positive, refitted=True, prevalence=scoring.prevalence)
+    scorer = Scorer(study.labels.classes, study.positive, True, scoring.prevalence, folding.by_site)
+    if study.reading.covariates and not study.settings.inner_folds:
+        raise InputError("--covariates weighs the network's answer in the inner folds. Leave --inner_folds=0 out.")
     repeats = make_splits(study, folding)
-    table, first, tested = _run(study, repeats)
+    table, first, tested, stages = _run(study, repeats)
     table = with_sites(table, study.cohort)
     baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
     test = None
@@ -120,32 +137,40 @@ def _cross_validate(study: Study, folding: Folding, scoring: Scoring, out: Path 
         "repeats": len(repeats),
         "seed": study.settings.seed,
     }
-    metrics = summarise(scorer, study.cohort, table, design, baselines, test)
+    covariates = study.reading.covariates
+    further = {
+        "permutation_test": test,
+        "covariates": added_value(scorer, study.cohort, study.labels, covariates, stages) if covariates else None,
+        "learning_curve": learning_curve(scorer, study, repeats, table) if folding.learning_curve else None,
+        **provenance(first.model, study.cohort, study.examples, None),
+    }
+    metrics = summarise(scorer, study.cohort, table, design, baselines, study.reading.subgroups, further)
     if out is not None:
         training = study.labels.labelled(repeats[0][0].train)
         trained_on = diagnose(first.model, study.cohort, first.trained.examples, training)
-        with _results(out, table, metrics) as page:
-            write_report(page, metrics, scorer, table, first.model, tested, trained_on)
+        _write(out, metrics, scorer, study.cohort, table, first.model, tested, trained_on)
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
-def _run(study: Study, repeats: Repeats) -> tuple[pd.DataFrame, Fitted, list[Tested]]:
-    """The predictions, and what the report shows: the first fold's model, and the first repeat's tests."""
-    tables, tested = [], []
-    for at, (fitted, diagnoses, table) in enumerate(run_folds(study, repeats)):
-        tables.append(table)
+def _run(study: Study, repeats: Repeats) -> tuple[pd.DataFrame, Fitted, list[Tested], list[Stage]]:
+    """The predictions; for the report, the first fold's model and the first repeat's tests; and any stages."""
+    tables, tested, stages = [], [], []
+    for at, fold in enumerate(run_folds(study, repeats)):
+        tables.append(fold.table)
         if at == 0:
-            first = fitted
+            first = fold.fitted
         if at < len(repeats[0]):
-            tested.append(Tested(fitted.model.prototypes.cards, diagnoses))
-    return join_folds(tables), first, tested
+            tested.append(Tested(fold.fitted.model.prototypes.cards, fold.diagnoses))
+        if study.reading.covariates:
+            stages.append(stage_of(fold, len(study.cases)))
+    return join_folds(tables), first, tested, stages
 
 
-@contextmanager
-def _results(out: PathLike, table: pd.DataFrame, metrics: Metrics) -> Iterator[Path]:
-    """Writes the folder of results whole, and gives the path of its report."""
+def _write(out: PathLike, metrics: Metrics, scorer: Scorer, cohort: Cohort, table: pd.DataFrame, *shown: Any) -> None:
+    from latentjax.report.evaluation_page import write_report  # Slow to import.
+
     with staged(out) as folder:
         folder.mkdir()
         write_csv(table, folder / "predictions.csv")
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), encoding="utf-8")
-        yield folder / "report.html"
+        write_report(folder, metrics, scorer, cohort, table, *shown)

@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+
+import numpy as np
 
 from latentjax.alignment.cohorts import align_cohort, align_where_possible
 from latentjax.checks import screening
-from latentjax.config.options import split_options
+from latentjax.config.decision import OperatingPoint, check_operating_point, overridden
+from latentjax.config.options import split_options, take_options
 from latentjax.config.reading import FIXED_BY_MODEL, SUBJECTS, Reading
 from latentjax.config.training import (
     RESNET,
@@ -19,19 +22,22 @@ from latentjax.config.training import (
 )
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, Source, as_data, read_cohort, warn_of_left_out
+from latentjax.diagnosis.decision import fit_decision, prevalence_shift
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
 from latentjax.features.backbones import OWN, Backbone, backbone_class
+from latentjax.features.covariates import is_graded, values_of
 from latentjax.features.examples import Examples
 from latentjax.models.layers import SCORES
 from latentjax.runtime import machine
 from latentjax.runtime.outputs import PathLike
 from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
-from latentjax.training.study import Study, check_labels, prepare
+from latentjax.training.study import Study, check_labels, prepare, refuse_continuous_label
 
 # These options describe how one file was saved, so a model's values are not applied to new data.
 OWN_TO_FILE = ("sheet", "decimal", "encoding")
+MOST_GROUPS = 100
 
 
 def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -> Study:
@@ -48,8 +54,13 @@ def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -
     reading_options, training_options = split_options(options, Reading, Settings)
     given = {name: value for name, value in (reading_options | training_options).items() if name != "weights"}
     reading = Reading(**reading_options)
-    cohort = screening.screen_study(read_cohort(data, reading), reading)
+    cohort = read_cohort(data, reading)
+    require_facts(cohort, covariates=reading.covariates, subgroups=reading.subgroups)
+    if training_options.get("remove_covariates"):
+        cohort = _without_covariates(cohort, reading)
     settings = make_settings(training_options, bool(cohort.modalities))
+    refuse_continuous_label(cohort, reading, settings)
+    cohort = screening.screen_study(cohort, reading)
     if settings.align and cohort.modalities:
         # Bad labels are refused before the long work.
         check_labels(cohort, settings)
@@ -61,6 +72,23 @@ def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -
     screening.refuse_duplicate_scans(cohort, study.examples, reading)
     study.run.begin(lambda: describe_study(study) | {"given": given})
     return study
+
+
+def require_facts(cohort: Cohort, **flags: Sequence[str]) -> None:
+    for flag, name in ((flag, name) for flag, names in flags.items() for name in names):
+        if (values := values_of(cohort.cases, name)).isna().all():
+            raise InputError(f"Nobody in the data has a value of {name!r}, which is among --{flag}. Add that column.")
+        if not is_graded(values) and values.nunique() > MOST_GROUPS:
+            raise InputError(f"{name!r} has {values.nunique()} categories, and --{flag} takes at most {MOST_GROUPS}.")
+
+
+def _without_covariates(cohort: Cohort, reading: Reading) -> Cohort:
+    if not reading.covariates:
+        raise InputError("--remove_covariates needs their names. Give them with --covariates.")
+    covariates = screening.columns_among(cohort, reading.covariates)
+    if not (inputs := [*cohort.modalities, *(name for name in cohort.scores if name not in covariates)]):
+        raise InputError("--remove_covariates leaves nothing to diagnose from, as every input is a covariate.")
+    return cohort.with_inputs(inputs)
 
 
 def take_learner(options: dict[str, Any]) -> Learner | None:
@@ -83,7 +111,7 @@ def describe_study(study: Study) -> dict[str, Any]:
     Features are left out, as they differ by rounding between machines, and so are paths.
     """
     cohort, examples, backbone = study.cohort, study.examples, study.preprocessor.backbone
-    cases = [(case.subject, case.label, case.visit, case.site) for case in cohort.cases]
+    cases = [(case.subject, case.label, case.visit, case.site, *case.facts.values()) for case in cohort.cases]
     data = hashlib.sha256(repr((cases, cohort.modalities, study.preprocessor.columns)).encode())
     scores = [examples.features[SCORES]] if study.preprocessor.columns else []
     digests = [some["digest"] for some in examples.slice_prints]
@@ -141,4 +169,23 @@ def read_for_model(model: Model, data: Source, options: Mapping[str, Any]) -> tu
     trust = (*(name for name in trained.trust if name != SUBJECTS), *changes.pop("trust", ()))
     reading = dataclasses.replace(trained, **{**own, "inputs": inputs, "trust": trust, **changes})
     columns = {name: categories is not None for name, categories in preprocessor.columns.items()}
-    return align_cohort(read_cohort(data, reading, columns), preprocessor.aligned, reading), reading
+    needed = list(preprocessor.adjustment.coding if preprocessor.adjustment else ())
+    if needed and set(reading.covariates) != set(needed):
+        raise InputError("--covariates is fixed by this model, whose features are adjusted for them. Leave it out.")
+    cohort = read_cohort(data, reading, columns)
+    require_facts(cohort, covariates=[*needed, *changes.get("covariates", ())], subgroups=changes.get("subgroups", ()))
+    return align_cohort(cohort, preprocessor.aligned, reading), reading
+
+
+def at_operating_point(model: Model, options: dict[str, Any], prevalence: float | None = None) -> Model:
+    """`model` at any operating point that `options` hold, which are taken out. A threshold is one at `prevalence`."""
+    if not (given := take_options(options, OperatingPoint)):
+        return model
+    point = overridden(model.settings, given)
+    check_operating_point(point, model.classes, model.positive, model.held_out is not None)
+    offsets = np.array(fit_decision(point, model.positive_code, np.array(model.decision.prior), model.held_out).offsets)
+    if prevalence and point.threshold and model.positive_code is not None:
+        offsets += prevalence_shift(model.decision, model.positive_code, prevalence)
+    return dataclasses.replace(
+        model, settings=point, decision=dataclasses.replace(model.decision, offsets=tuple(offsets))
+    )

@@ -1,15 +1,19 @@
 """`predict`."""
 
+import dataclasses
 from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
 
-from latentjax.api.inputs import open_data, open_model
+from latentjax.api.inputs import at_operating_point, open_data, open_model
+from latentjax.config.evaluation import Scoring
 from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prediction import diagnose
+from latentjax.diagnosis.prediction import at_prevalence, diagnose
+from latentjax.errors import InputError
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.training.study import match_class
 
 
 def predict(
@@ -19,20 +23,30 @@ def predict(
     *,
     page: PathLike | None = None,
     latents: bool = False,
+    prevalence: float | None = None,
+    positive: str | None = None,
     weights: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """A row for each subject (or visit) of `data`, also written to the new CSV file `out`.
 
-    `page` is a new HTML file that shows each subject beside the nearest exemplar. `options` are fields of
-    `Reading`, for where `data` differs from the training data.
+    `page` is a new HTML file that shows each subject beside the nearest exemplar. With `prevalence`, the
+    probabilities are for a population in which that share is of the `positive` class. `options` are fields of
+    `OperatingPoint`, and of `Reading` for where `data` differs from the training data.
     """
     check_free(out)
     check_free(page)
     data = as_data(data, options)
-    model = open_model(model, weights)
+    model, prevalence = open_model(model, weights), Scoring(prevalence=prevalence).prevalence
+    if positive is not None:
+        model = dataclasses.replace(model, positive=match_class(str(positive), model.classes))
+    if prevalence and model.positive is None:
+        raise InputError(f"--prevalence is that of one class. Name it with --positive: {', '.join(model.classes)}.")
+    model = at_operating_point(model, options, prevalence)
     cohort, examples = open_data(model, data, options, "predict")
     diagnoses = diagnose(model, cohort, examples)
+    if prevalence:
+        diagnoses = diagnoses._replace(table=at_prevalence(diagnoses.table, model, prevalence))
     table = diagnoses.answers
     if latents:
         table = table.join(pd.DataFrame(diagnoses.latents).rename(columns=lambda at: f"latent_{at + 1}"))

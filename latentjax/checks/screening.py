@@ -34,7 +34,7 @@ def screen_study(cohort: Cohort, reading: Reading) -> Cohort:
 
 def usable_part(cohort: Cohort, reading: Reading) -> Cohort:
     """Without the columns that are record numbers, and the cases that have no input."""
-    named = _among(cohort, (*reading.trust, *reading.inputs))
+    named = columns_among(cohort, (*reading.trust, *reading.inputs))
     numbers = {name: why for name, why in find_record_numbers(cohort).items() if name not in named}
     if numbers and len(numbers) == cohort.scores.shape[1] and not cohort.modalities:
         name, why = next(iter(numbers.items()))
@@ -117,7 +117,7 @@ def refuse_leaks(cohort: Cohort, reading: Reading) -> None:
 
 
 def leak_messages(cohort: Cohort, reading: Reading) -> Iterator[str]:
-    if leaks := dict(find_leaks(cohort, _among(cohort, (*reading.trust, *reading.inputs)))):
+    if leaks := dict(find_leaks(cohort, columns_among(cohort, (*reading.trust, *reading.inputs)))):
         (name, why), names = next(iter(leaks.items())), ",".join(list(leaks)[:20])
         also = f" So do {name_some(list(leaks)[1:])}." if len(leaks) > 1 else ""
         yield (
@@ -139,9 +139,9 @@ def refuse_other_units(
     names = [name for name, categories in columns.items() if categories is None]
     if not names:
         return
-    numbers, trusted = numbers_of(cohort, columns), _among(cohort, reading.trust)
+    numbers, trusted = numbers_of(cohort, columns), columns_among(cohort, reading.trust)
     # One clinic sees children and another the old.
-    ages = _among(cohort, [reading.age] if reading.age else DEFAULT_NAMES["age"])
+    ages = columns_among(cohort, [reading.age] if reading.age else DEFAULT_NAMES["age"])
     tolerant = np.array([learning or name in ages for name in names])
     weights, influence = case_weights(cohort.row_subjects), influence_of(profile, columns)
     found = find_other_units(profile.ranges, numbers, weights, names, influence, tolerant)
@@ -168,7 +168,7 @@ def _trusts_subjects(reading: Reading) -> bool:
     return bool({SUBJECTS, fold_name(reading.subject or SUBJECTS)} & set(map(fold_name, reading.trust)))
 
 
-def _among(cohort: Cohort, names: Collection[str]) -> set[str]:
+def columns_among(cohort: Cohort, names: Collection[str]) -> set[str]:
     """The scores that go by `names`, in the cohort's spelling."""
     keys = set(map(fold_name, names))
     return {name for name in cohort.scores if fold_name(name) in keys}

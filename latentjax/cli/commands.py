@@ -6,6 +6,7 @@ from typing import Any
 import latentjax
 from latentjax.cli.flags import Command
 from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings
+from latentjax.config.decision import OperatingPoint
 from latentjax.config.evaluation import Folding, Scoring
 from latentjax.config.options import option, required
 from latentjax.config.reading import FIXED_BY_MODEL, Reading
@@ -16,7 +17,7 @@ from latentjax.config.update import UpdateSettings
 
 SYNTHETIC_NOTICE = "SYNTHETIC DATA: these figures say nothing about clinical accuracy."
 DATA = "A folder <label>/<subject>/<modality>, a BIDS folder or a table."
-RESULTS = "New folder for predictions.csv, metrics.json and report.html."
+RESULTS = "New folder for predictions.csv, metrics.json, report.html, and its figures and tables."
 WEIGHTS = "Folder with the backbone's weights that the model was trained on."
 TABLE_FLAGS = ("subject", "visit", "sex", "age", "missing", "sheet", "decimal", "encoding")
 
@@ -51,6 +52,12 @@ def evaluate(**options: Any) -> None:
 def cross_validate(**options: Any) -> None:
     """Measure how well the method does on a cohort, out of fold."""
     _print_evaluation(latentjax.cross_validate(**options), options["out"])
+
+
+def compare(**options: Any) -> None:
+    """Pair finished runs, and give the differences between them."""
+    result = latentjax.compare(**options)
+    _print(f"{result}" + (f"\nWrote {options['out']}." if "out" in options else ""), result.metrics["synthetic"])
 
 
 def annotate(**options: Any) -> None:
@@ -119,6 +126,8 @@ _PREDICT = _flags(
     out=required("New CSV file for the predictions."),
     page=option(None, "New HTML file that shows each subject beside the nearest exemplar."),
     latents=option(False, "Add each subject's latent, as the columns latent_1, latent_2, ..."),
+    prevalence=option(None, "Give probabilities for a population in which this share is of the positive class."),
+    positive=option(None, "The class that counts as disease. Default: the model's."),
     weights=option(None, WEIGHTS),
 )
 _EVALUATE = _flags(
@@ -130,6 +139,10 @@ _EVALUATE = _flags(
     weights=option(None, WEIGHTS),
 )
 _CROSS_VALIDATE = _flags(data=required(DATA), out=required(RESULTS))
+_COMPARE = _flags(
+    results=required("Folders that cross_validate or evaluate wrote, as in first,second."),
+    out=option(None, "New folder for differences.csv and comparison.json."),
+)
 _ANNOTATE = _flags(
     model=required("The model's folder."),
     annotations=required("The file saved from the model's prototypes.html or report.html."),
@@ -158,9 +171,10 @@ COMMANDS = {
     "demo": Command(demo, (_DEMO,)),
     "inspect": Command(inspect, (_INSPECT, Reading)),
     "train": Command(train, (_TRAIN, Reading, *TRAINING_GROUPS, Running)),
-    "predict": Command(predict, (_PREDICT, Reading), FIXED_BY_MODEL),
-    "evaluate": Command(evaluate, (_EVALUATE, Scoring, Reading), FIXED_BY_MODEL),
+    "predict": Command(predict, (_PREDICT, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")),
+    "evaluate": Command(evaluate, (_EVALUATE, Scoring, OperatingPoint, Reading), FIXED_BY_MODEL),
     "cross_validate": Command(cross_validate, (_CROSS_VALIDATE, Folding, Scoring, Reading, *TRAINING_GROUPS, Running)),
+    "compare": Command(compare, (_COMPARE,)),
     "annotate": Command(annotate, (_ANNOTATE,)),
     "update": Command(update, (_UPDATE, Reading, UpdateSettings), FIXED_BY_MODEL),
     "adapt": Command(

@@ -15,6 +15,10 @@ FIXED_BY_TEACHER = (
     "prototypes",
     "clustering",
     "trends",
+    "classes",
+    "decision",
+    "harmonise",
+    "remove_covariates",
     *(one.name for one in fields(BackboneOptions) if one.name != "weights"),
 )
 

@@ -27,3 +27,4 @@ class Folding(Options):
     folds: int = option(5, "Folds of the cross-validation.", 2, 100)
     repeats: int = option(3, "How often it is repeated, with other folds and seeds.", 1, 100)
     by_site: bool = option(False, "Leave one site out at a time, in place of --folds. Needs --site.")
+    learning_curve: bool = option(False, "Also train on parts of each fold, to see if more subjects would help.")

@@ -40,7 +40,7 @@ def convert(field: dataclasses.Field, value: Any) -> Any:
         return None
     given = _plain(value)
     if many and isinstance(given, str):
-        given = [part.strip() for part in next(csv.reader([given.replace("\n", " ")]), ())]
+        given = split_list(given)
     values = given if many and isinstance(given, Iterable) else [given]
     kind, values = item_type(field), [_plain(one) for one in values]
     try:
@@ -53,6 +53,10 @@ def convert(field: dataclasses.Field, value: Any) -> Any:
         expected += " from {:,} to {:,}".format(*limits) if limits[0] is not None else ""
         raise InputError(f"--{field.name} must be {expected}{', or several' * many}, but is {value!r:.100}.") from None
     return converted if many else converted[0]
+
+
+def split_list(text: str) -> list[str]:
+    return [part.strip() for part in next(csv.reader([text.replace("\n", " ")]), ())]
 
 
 def item_type(field: dataclasses.Field) -> Any:

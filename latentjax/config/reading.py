@@ -20,6 +20,8 @@ class Reading(Options):
     site: str | None = option(None, "Column that names the site. Default: one called site or centre.")
     sex: str | None = option(None, "Column that holds sex. Default: one called sex or gender.")
     age: str | None = option(None, "Column that holds age. Default: one called age.")
+    covariates: tuple[str, ...] = option((), "Confounders, such as age,sex,education. Shows what the inputs add.")
+    subgroups: tuple[str, ...] = option((), "Columns by which to break the figures down, beside sex, age and site.")
     inputs: tuple[str, ...] = option((), "Modalities or columns to use. Default: all.")
     ignore: tuple[str, ...] = option((), "Modalities or columns to leave out.")
     trust: tuple[str, ...] = option(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from latentjax.config.decision import OperatingPoint
 from latentjax.config.options import Options, option, split_options
 from latentjax.errors import InputError
 
@@ -23,13 +24,16 @@ class ModelOptions(Options):
         None, "cnn or cnn_rnn for scans, sae for scores. Default: follows from the data."
     )
     positive: str | None = option(None, "The class that counts as disease.")
+    classes: tuple[str, ...] = option((), "All the classes, in the order in which to show them. Default: by name.")
     prototypes: int = option(5, "Number of prototypes.", 1, 100)
     clustering: Literal["by_class", "pooled"] = option(
         "by_class", "by_class gives each class a prototype; pooled clusters all at once."
     )
     inner_folds: int = option(3, "Folds of the inner loop that chooses and calibrates. 0 does neither.", 0, 20)
     trends: bool = option(True, "With --visit, add each score's rate of change over the person's visits so far.")
-    referral_risk: float = option(0.1, "Share of subjects who may be misdiagnosed and not referred.", 0.001, 0.5)
+    referral_risk: float = option(0.1, "Share of each class that may be misdiagnosed and not referred.", 0.001, 0.5)
+    harmonise: bool = option(False, "Take the sites' effects out of the features, by ComBat. It keeps --covariates'.")
+    remove_covariates: bool = option(False, "Take the effects of --covariates out of the features.")
 
 
 @dataclass(frozen=True)
@@ -96,11 +100,11 @@ class AutoencoderOptions(Options):
     least_members: int = option(6, "The fewest members of the ensemble, unless fewer are clearly better.", 1, 100)
 
 
-TRAINING_GROUPS = (ModelOptions, BackboneOptions, HeadOptions, FineTuningOptions, AutoencoderOptions)
+TRAINING_GROUPS = (ModelOptions, OperatingPoint, BackboneOptions, HeadOptions, FineTuningOptions, AutoencoderOptions)
 
 
 @dataclass(frozen=True)
-class Settings(AutoencoderOptions, FineTuningOptions, HeadOptions, BackboneOptions, ModelOptions):
+class Settings(AutoencoderOptions, FineTuningOptions, HeadOptions, BackboneOptions, OperatingPoint, ModelOptions):
     """All the options for training, as one flat record."""
 
     def __post_init__(self) -> None:
@@ -119,6 +123,10 @@ class Settings(AutoencoderOptions, FineTuningOptions, HeadOptions, BackboneOptio
                 f"--fine_tune={self.fine_tune} lies past --stage={self.stage}, which gives the features. "
                 "Lower the one or raise the other."
             )
+        if self.fine_tune and (self.harmonise or self.remove_covariates):
+            raise InputError(
+                "--fine_tune changes the features that --harmonise and --remove_covariates adjust. Choose one."
+            )
         if self.fine_tune and self.backbone != RESNET:
             raise InputError("--fine_tune trains ResNet-50, and no other backbone. Leave it out.")
         if self.head and bool(self.recurrent) != (self.head == "cnn_rnn"):
@@ -127,6 +135,7 @@ class Settings(AutoencoderOptions, FineTuningOptions, HeadOptions, BackboneOptio
 
 _PAPER: dict[str, Any] = {
     "clustering": "pooled",
+    "decision": "likeliest",
     "trends": False,
     "align": False,
     "pool_slices": False,

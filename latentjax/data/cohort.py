@@ -69,6 +69,11 @@ class Case:
     sex: str | None = None
     age: float | None = None
     unaligned: tuple[Unaligned, ...] = ()
+    facts: Mapping[str, float | str | None] = field(default_factory=dict)
+
+    def fact(self, name: str) -> float | str | None:
+        """Its value in a column that `Reading.covariates` or `subgroups` names. Sex, age and site need no column."""
+        return self.facts.get(name, {"sex": self.sex, "age": self.age, "site": self.site}.get(name.casefold()))
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from latentjax.checks.fingerprints import take_fingerprints
 from latentjax.checks.screening import has_input
 from latentjax.data.cohort import Cohort
 from latentjax.data.splits import Labels
+from latentjax.diagnosis.decision import fit_decision
 from latentjax.diagnosis.exemplars import exemplar_images, score_profiles
 from latentjax.diagnosis.history import TrainingRecord
 from latentjax.diagnosis.model import Model
@@ -27,10 +28,14 @@ from latentjax.transforms.calibration import Calibration, fit_calibration, log_p
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fitted:
-    """A model, and its final network with the whole cohort's examples as that model encodes them."""
+    """A model, and its networks with the whole cohort's examples as that model encodes them."""
 
     model: Model
-    trained: Trained
+    nested: NestedNetworks
+
+    @property
+    def trained(self) -> Trained:
+        return self.nested[0]
 
     def finished(self, cohort: Cohort) -> Model:
         """The model with the fingerprints and summary of its training data, which only one that is kept needs."""
@@ -50,8 +55,9 @@ def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> I
     for cases in training_sets:
         check_training_set(study.cohort, study.labels, cases, study.settings)
     # Sets that have the same categories are trained together, as their networks have one shape.
-    studies = [study.knowing_only(cases) for cases in training_sets]
-    shapes = [tuple(own.preprocessor.columns.items()) for own in studies]
+    studies = [study.knowing_only(cases).adjusted_on(cases) for cases in training_sets]
+    # An adjusted set has examples of its own, and is trained alone.
+    shapes = [(*own.preprocessor.columns.items(), own.preprocessor.adjustment) for own in studies]
     all_nested = {}
     # Each of these sets a limit on threads while it is open, so they must be closed in reverse.
     with ExitStack() as opened:
@@ -61,7 +67,7 @@ def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> I
             all_nested[shape] = opened.enter_context(closing(learning))
         for shape, own in zip(shapes, studies, strict=True):
             nested = next(all_nested[shape])
-            yield Fitted(model_of(own, nested), nested[0])
+            yield Fitted(model_of(own, nested), nested)
 
 
 def model_of(study: Study, nested: NestedNetworks) -> Model:
@@ -83,6 +89,7 @@ def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], 
             calibration.probabilities(out_of_fold(nested)), labels.codes[tested], labels.subjects[tested]
         )
         referral = Referral(fit_runner_up(answers, study.settings.referral_risk), *_limits(study, nested, clusterings))
+    prior = np.exp(log_prior(labels.codes[labelled], case_weights(labels.subjects[labelled])))
     data = EncodedCases(study.cohort, final.examples, cases)
     ranges = {}
     for kind in final.preprocessor.kinds:
@@ -99,6 +106,7 @@ def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], 
         network=final.network,
         prototypes=dataclasses.replace(prototypes, radius=_radius(final, clusterings[0], labelled)),
         calibration=calibration,
+        decision=fit_decision(study.settings, study.positive_code, prior, answers),
         ranges=ranges,
         referral=referral,
         held_out=answers,
@@ -144,7 +152,9 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
     groupings = [
         _case_distances(*inner, cases).argmin(axis=1) for inner in zip(nested[1:], clusterings[1:], strict=True)
     ]
-    cards, places = describe(clusters, latents, examples, study.labels, cases, groupings)
+    cards, places = describe(
+        clusters, latents, examples, study.labels, cases, groupings, study.settings.decision == "balanced"
+    )
     rows = examples.rows(cases)[places]
     if preprocessor.columns:
         profiles = score_profiles(

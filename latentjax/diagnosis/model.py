@@ -8,6 +8,7 @@ import numpy as np
 from latentjax.checks.fingerprints import Fingerprints
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
+from latentjax.diagnosis.decision import Decision
 from latentjax.diagnosis.history import Record
 from latentjax.diagnosis.prototypes import Prototypes
 from latentjax.diagnosis.referral import HeldOut, Referral
@@ -42,6 +43,7 @@ class Model:
     network: Network
     prototypes: Prototypes
     calibration: Calibration
+    decision: Decision
     ranges: Mapping[str, TrainingRange]
     referral: Referral | None
     fingerprints: tuple[Fingerprints, ...]
@@ -52,6 +54,16 @@ class Model:
     population: Population | None = None
     parent: str | None = None
     stored_identity: str | None = field(default=None, init=False)
+
+    @property
+    def positive_code(self) -> int | None:
+        return None if self.positive is None else self.classes.index(self.positive)
+
+    @property
+    def threshold(self) -> float | None:
+        """Of two classes, the probability from which the positive one is named."""
+        code = self.positive_code
+        return self.decision.threshold(code) if code is not None and len(self.classes) == 2 else None
 
     @property
     def prototype_codes(self) -> np.ndarray:

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from latentjax.alignment.cohorts import ratio_columns
 from latentjax.checks.screening import NO_INPUT
 from latentjax.data.cohort import Cohort
+from latentjax.diagnosis.decision import prevalence_shift
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
+from latentjax.diagnosis.referral import CLOSE_CALL
 from latentjax.features.examples import Examples
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.autoencoders import Ensemble
@@ -54,7 +57,7 @@ class Diagnoses(NamedTuple):
         if not self.unanswered.any():
             return self.table
         table = self.table.astype({"prototype": "Int64"})
-        withheld = table.filter(regex=r"^(predicted|p_.*|prototype.*|distance|annotation|vote|single_.*)$")
+        withheld = table.filter(regex=r"^(predicted|p_.*|prototype.*|distance|margin|annotation|vote|single.*)$")
         return table.assign(**withheld.mask(pd.Series(self.unanswered), axis=0))
 
 
@@ -87,7 +90,7 @@ def diagnose(
             "subject": [case.subject for case in chosen],
             "visit": [case.visit for case in chosen],
             "label": [spellings.get(case.label or "") for case in chosen],
-            "predicted": np.array(model.classes)[probabilities.argmax(axis=1)],
+            "predicted": np.array(model.classes)[model.decision(probabilities)],
             **{f"p_{name}": probabilities[:, at] for at, name in enumerate(model.classes)},
             "prototype": nearest + 1,
             "prototype_label": [card.label for card in cards],
@@ -95,7 +98,9 @@ def diagnose(
             "annotation": [card.caption for card in cards],
         }
     )
-    table = table.drop(columns=[name for name in ("visit", "label") if table[name].isna().all()])
+    table["threshold"] = model.threshold
+    table["margin"] = np.diff(np.log(np.sort(model.decision.weighed(probabilities))[:, -2:] + 1e-300))[:, 0]
+    table = table.drop(columns=[name for name in ("visit", "label", "threshold") if table[name].isna().all()])
     lacks = {name: each for kind in model.preprocessor.kinds for name, each in kind.missing(examples, cases).items()}
     blank = np.all(list(lacks.values()), axis=0)
     reasons, far = _doubts(model, EncodedCases(cohort, examples, cases), table, probabilities, own_cohort)
@@ -120,6 +125,18 @@ def diagnose(
     return Diagnoses(table, examples.pool(latents, cases), mean_apart, counts, typical, blank | far)
 
 
+def at_prevalence(table: pd.DataFrame, model: Model, prevalence: float) -> pd.DataFrame:
+    """With its probabilities moved by Bayes' rule. The diagnoses stay, and so the threshold moves too."""
+    assert model.positive_code is not None
+    factors, table = np.exp(prevalence_shift(model.decision, model.positive_code, prevalence)), table.copy()
+    for prefix in ("p", "single") if "single" in table else ("p",):
+        moved = table[columns := [f"{prefix}_{name}" for name in model.classes]] * factors
+        table[columns] = moved.div(moved.sum(axis=1), axis=0)
+    if model.threshold is not None:
+        table["threshold"] = expit(logit(model.threshold) + np.log(factors[model.positive_code]))
+    return table
+
+
 def _doubts(
     model: Model, data: EncodedCases, table: pd.DataFrame, probabilities: np.ndarray, own_cohort: bool
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -137,8 +154,13 @@ def _doubts(
             doubts[kind.unusual] = doubts.get(kind.unusual, False) | (novelties > referral.novelty[kind.name])
     if referral:
         doubts["far from every prototype"] = table["distance"].to_numpy() > referral.distance * model.prototypes.radius
-        doubts["uncertain"] = np.sort(probabilities, axis=1)[:, -2] >= referral.runner_up
-    doubts["network and prototype disagree"] = (table["predicted"] != table["prototype_label"]).to_numpy()
+        others = np.arange(len(model.classes)) != model.decision(probabilities)[:, None]
+        possible = (probabilities >= referral.runner_up) | (model.decision.weighed(probabilities) >= CLOSE_CALL)
+        doubts["uncertain"] = (others & possible).any(axis=1)
+    nearest = model.prototype_codes[table["prototype"] - 1]
+    doubts["network and prototype disagree"] = model.decision.of_prototypes(probabilities) != nearest
+    if (adjustment := model.preprocessor.adjustment) and adjustment.sites is not None and not own_cohort:
+        doubts["the site is not one that was harmonised"] = adjustment.places(data.cohort)[data.cases] < 0
     return doubts | {reason: doubts.get(reason, False) | applies for reason, applies in of_inputs.items()}, far
 
 
@@ -151,11 +173,12 @@ def _members(model: Model, examples: Examples, cases: np.ndarray) -> dict[str, n
         return {}
     logits = examples.pool(run_network(model.network, examples, examples.rows(cases), "member_logits"), cases)
     probabilities = model.calibration.probabilities(logits)
-    chosen = probabilities[:, constants["weights"] > 0]
+    chosen = model.decision.weighed(probabilities[:, constants["weights"] > 0])
     votes = np.eye(len(model.classes))[chosen.argmax(axis=-1)].sum(axis=1)
     single = probabilities[:, constants["best"]]
     return {
         "vote": np.array(model.classes)[(votes + chosen.mean(axis=1) / 2).argmax(axis=1)],
+        "single": np.array(model.classes)[model.decision(single)],
         **{f"single_{name}": single[:, at] for at, name in enumerate(model.classes)},
     }
 

@@ -11,7 +11,7 @@ import numpy as np
 from latentjax.config.training import Settings
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples
-from latentjax.models.layers import Input
+from latentjax.models.layers import SCORES, Input
 from latentjax.transforms.kmeans import kmeans
 
 
@@ -159,18 +159,22 @@ def describe(
     labels: Labels,
     cases: np.ndarray,
     other_groupings: list[np.ndarray],
+    balanced: bool = False,
 ) -> tuple[list[Prototype], np.ndarray]:
     """A card for each cluster, and where its exemplar is among `examples.rows(cases)`.
 
-    `other_groupings` each give the cases' prototypes under another network.
+    `other_groupings` each give the cases' prototypes under another network. If the classes are `balanced`, no
+    prototype bears a class of which it holds a smaller share than the cohort does.
     """
     codes = labels.codes[examples.case[examples.rows(cases)]]
     weights = examples.weights(cases, labels.subjects)
     apart = distances(latents, clusters.centroids)
     nearest, grouping = apart.argmin(axis=1), examples.pool(apart, cases).argmin(axis=1)
-    cards, exemplars = [], []
+    cards, exemplars, lacking = [], [], lacking_shares(examples, examples.rows(cases))
     for at, code in enumerate(clusters.codes):
         held, members = weights * (nearest == at), grouping == at
+        lift = np.bincount(codes, held) / np.bincount(codes, weights) * weights.sum() / max(held.sum(), 1e-12)
+        code = lift.argmax() if balanced and held.any() and lift[code] < 1 else code
         overlaps = [max(_jaccard(members, other == one) for one in set(other)) for other in other_groupings]
         cards.append(
             Prototype(
@@ -181,9 +185,22 @@ def describe(
                 stability=float(np.mean(overlaps)) if overlaps else None,
             )
         )
-        # The nearest example that has the prototype's label and, if any does, belongs to it.
-        exemplars.append(np.lexsort((apart[:, at], nearest != at, codes != code))[0])
+        exemplars.append(choose_exemplar(apart[:, at], nearest == at, codes == code, lacking))
     return cards, np.array(exemplars)
+
+
+def choose_exemplar(apart: np.ndarray, belongs: np.ndarray, has_label: np.ndarray, lacking: np.ndarray) -> int:
+    """The nearest example that has the label, belongs if any does, and is among the quarter that lack least."""
+    eligible = has_label & belongs if (has_label & belongs).any() else has_label
+    return int(np.lexsort((apart, lacking > np.quantile(lacking[eligible], 0.25, method="lower"), ~eligible))[0])
+
+
+def lacking_shares(examples: Examples, rows: np.ndarray) -> np.ndarray:
+    """For each of `rows`, how many inputs it lacks. Scores count by the share of them that is missing."""
+    lacking = np.sum([index[rows, 0] < 0 for index in examples.index.values()], axis=0, dtype=float)
+    if SCORES in examples.index:
+        lacking += np.isnan(examples.features[SCORES][examples.index[SCORES][rows, 0]]).mean(axis=1)
+    return lacking
 
 
 def _jaccard(one: np.ndarray, other: np.ndarray) -> float:

@@ -13,7 +13,7 @@ from latentjax.inputs.kind import InputKind
 
 # The share of ordinary subjects that may be called far or unfamiliar.
 FALSE_ALARMS = 0.01
-# A second class this probable is always worth a look, however well the held-out subjects went.
+# A second class with this weight in the decision is always worth a look, however well the held-out subjects went.
 CLOSE_CALL = 0.4
 # With fewer real subjects held out than this, an update or a student keeps the thresholds that it was given.
 FEWEST_HELD_OUT = 20
@@ -26,12 +26,12 @@ class Referral:
     """A case is referred when it passes one of these, or when the network and the prototype disagree.
 
     Attributes:
-        runner_up: The probability of its second likeliest class.
+        runner_up: For each class, its probability when it is not the diagnosis.
         distance: Its distance from its prototype, in units of `Prototypes.radius`.
         novelty: For each input, how unlike the training data it is. Latents saturate, so distance alone misses noise.
     """
 
-    runner_up: float
+    runner_up: tuple[float, ...]
     distance: float
     novelty: dict[str, float]
 
@@ -69,35 +69,42 @@ class HeldOut(NamedTuple):
         return len(np.unique(self.subjects))
 
 
-def fit_runner_up(held_out: HeldOut, risk: float) -> float:
-    """For all but a share `risk` of subjects, the true class is at least this probable.
+def fit_runner_up(held_out: HeldOut, risk: float, known: Sequence[float] | None = None) -> tuple[float, ...]:
+    """For each class, a probability that all but a share `risk` of its subjects get for it (Vovk's Mondrian rule).
 
-    So at most that share is misdiagnosed and not referred. With too few subjects to show that, everyone is referred.
+    So at most that share of the class is misdiagnosed and not referred. A class with too few subjects to show that
+    keeps any limit that is `known`. Otherwise it can never be ruled out.
     """
-    if risk * (held_out.size + 1) < 1 - 1e-9:
-        _warn_of_risk(risk, held_out.size)
-        return 0.0
-    truth = held_out.probabilities[np.arange(len(held_out.codes)), held_out.codes]
-    return min(-_conformal(-truth, held_out.weights, risk), CLOSE_CALL)
+    limits = []
+    for code, probabilities in enumerate(held_out.probabilities.T):
+        own = held_out.codes == code
+        weights = case_weights(held_out.subjects[own])
+        if risk * (weights.sum() + 1) >= 1 - 1e-9:
+            limits.append(-conformal(-probabilities[own], weights, risk))
+            continue
+        limits.append(known[code] if known else 0.0)
+        if not limits[-1]:
+            _warn_of_risk(risk, round(weights.sum()))
+    return tuple(limits)
 
 
 def fit_limits(
     distance: np.ndarray, novelties: Sequence[tuple[InputKind, np.ndarray]], weights: np.ndarray
 ) -> tuple[float, dict[str, float]]:
     """The `distance` and `novelty` of a `Referral`, from those of held-out cases."""
-    limits = {kind.name: kind.limit(_conformal(values, weights, FALSE_ALARMS)) for kind, values in novelties}
-    return _conformal(distance, weights, FALSE_ALARMS), limits
+    limits = {kind.name: kind.limit(conformal(values, weights, FALSE_ALARMS)) for kind, values in novelties}
+    return conformal(distance, weights, FALSE_ALARMS), limits
 
 
 def _warn_of_risk(risk: float, subjects: int) -> None:
     log.warning(
-        "%d subjects cannot show a risk as low as --referral_risk=%g, so everyone is referred. Raise it to %.3f, "
-        "or train on %d subjects.",
+        "A class of %d subjects cannot show a risk as low as --referral_risk=%g, so everyone is referred who is not "
+        "given that class. Raise it to %.3f, or train on %d subjects of each class.",
         *(subjects, risk, np.ceil(1000 / (subjects + 1)) / 1000, np.ceil(1 / risk - 1)),
     )
 
 
-def _conformal(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+def conformal(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     """What a new subject exceeds with probability `share` at most; the largest seen, if there are too few."""
     level = min(1.0, (1 - share) * (1 + 1 / weights.sum()))
     return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))

@@ -2,6 +2,9 @@
 
 import dataclasses
 
+import numpy as np
+
+from latentjax.diagnosis.decision import Decision, fit_decision
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
 from latentjax.diagnosis.referral import HeldOut, Referral, fit_limits, fit_runner_up
@@ -26,10 +29,20 @@ def widened(model: Model, data: EncodedCases, held_out: HeldOut | None) -> Model
         case_weights(cohort.subjects[cases]),
     )
     referral = Referral(
-        fit_runner_up(held_out, model.settings.referral_risk) if held_out else known.runner_up,
+        fit_runner_up(held_out, model.settings.referral_risk, known.runner_up) if held_out else known.runner_up,
         max(known.distance, distance),
         {name: max(known.novelty[name], limit) for name, limit in novelty.items()},
     )
     return dataclasses.replace(
         model, ranges=ranges, referral=referral, held_out=held_out or model.held_out, stale=held_out is None
+    )
+
+
+def refit_decision(model: Model, prior: np.ndarray, held_out: HeldOut | None) -> Decision:
+    """At the model's operating point, for a new `prior`. Short of answers, its likelihood ratio stays."""
+    settings, known = model.settings, model.decision
+    if settings.target in (None, "threshold") or (held_out and len(set(held_out.codes)) == len(prior)):
+        return fit_decision(settings, model.positive_code, prior, held_out)
+    return Decision(
+        tuple(prior.tolist()), tuple((known.offsets + np.log(known.prior / prior)).tolist()), known.balanced
     )

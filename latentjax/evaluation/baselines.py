@@ -1,15 +1,19 @@
 """Simpler methods, whose predictions come in tables that pair with the network's."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from latentjax.alignment.cohorts import case_means
+from latentjax.config.decision import OperatingPoint
 from latentjax.data.cohort import Case, Cohort
 from latentjax.data.splits import Labels, Split
+from latentjax.diagnosis.decision import Decision, fit_decision
 from latentjax.diagnosis.model import Model
 from latentjax.evaluation.cross_validation import Repeats, join_folds
 from latentjax.features.examples import Examples, case_weights
@@ -22,11 +26,13 @@ from latentjax.training.study import Study
 CONVENTIONAL = ("logistic_regression", "tuned_logistic_regression", "random_forest")
 # A shortcut is sought with the network's own learner for voxels, so that what it could find is found.
 LEARNERS = {"aligned_voxels": "tuned_logistic_regression", "outside_brain": "discriminant"}
+# From the training cases to `[cases, features]` of the whole cohort.
+Features = Callable[[np.ndarray], np.ndarray]
 
 
 def conventional_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
     """Out-of-fold predictions of each conventional learner on the network's features."""
-    features = np.hstack(list(case_features(study.examples).values()))
+    features = _features_of(study, list(study.examples.features))
     return {learner: _refit(study, repeats, features, learner) for learner in CONVENTIONAL}
 
 
@@ -42,22 +48,26 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
         features["site"] = pd.get_dummies([case.site or "" for case in cases], dtype=float).to_numpy()
     preprocessor, pooled = study.preprocessor, case_features(study.examples)
 
-    def joined(kinds: Sequence[InputKind]) -> np.ndarray:
+    adjusted = {}
+
+    def joined(name: str, kinds: Sequence[InputKind]) -> np.ndarray:
+        adjusted[name] = _features_of(study, [kind.name for kind in kinds])
         return np.hstack([pooled[kind.name] for kind in kinds])
 
     if len(inputs := _inputs(preprocessor)) > 1:
-        features |= {f"only_{name}": joined(kinds) for name, kinds in inputs.items()}
+        features |= {f"only_{name}": joined(f"only_{name}", kinds) for name, kinds in inputs.items()}
     ratios, voxels = ([kind for kind in preprocessor.measures if kind.field == field] for field in ("ratios", "voxels"))
-    features["binding_ratio"] = joined(ratios) if ratios else _binding_ratios(cases)[:, None]
+    features["binding_ratio"] = joined("binding_ratio", ratios) if ratios else _binding_ratios(cases)[:, None]
     if voxels:
-        features["aligned_voxels"] = joined(voxels)
+        features["aligned_voxels"] = joined("aligned_voxels", voxels)
         features["outside_brain"] = np.hstack([case_means(cases, name, "outside") for name in preprocessor.aligned])
     for name, each in features.items():
         # Scored only on those who have the input, as a guess for the others would flatter the network.
         known = ~np.isnan(each).all(axis=1)
         if known[tested].any():
             alike = (each[known] == each[known][0]).all()
-            table = majority if alike else _refit(study, repeats, each, LEARNERS.get(name, "logistic_regression"))
+            own = adjusted.get(name) or functools.partial(lambda fixed, _: fixed, each)
+            table = majority if alike else _refit(study, repeats, own, LEARNERS.get(name, "logistic_regression"))
             baselines[name] = table[known[table.index]]
     return baselines
 
@@ -78,7 +88,7 @@ def fixed_baselines(
                 alone = alone if kind.modality == name else kind.hidden(alone)
             logits = run_network(model.network, alone, examples.rows(having)).logits
             probabilities = model.calibration.probabilities(examples.pool(logits, having))
-            baselines[f"only_{name}"] = _table(cohort, labels, having, probabilities)
+            baselines[f"only_{name}"] = table_of(cohort, labels, having, probabilities, model.decision)
     ratios = _binding_ratios([cohort.cases[at] for at in cases])
     if len(labels.classes) == 2 and positive and (known := ~np.isnan(ratios)).any():
         # No threshold is fitted, so only the order counts: low binding points to disease.
@@ -89,6 +99,16 @@ def fixed_baselines(
 def case_features(examples: Examples) -> dict[str, np.ndarray]:
     """For each input, `[cases, features]`: the mean over a case's images or rows, or NaN without any."""
     return {name: _pooled(examples, name) for name in examples.features}
+
+
+def _features_of(study: Study, names: Sequence[str]) -> Features:
+    """The inputs `names` side by side, adjusted for sites and covariates as the network's are."""
+
+    def joined(examples: Examples) -> np.ndarray:
+        return np.hstack([_pooled(examples, name) for name in names])
+
+    plain = functools.cache(lambda: joined(study.examples))
+    return lambda train: plain() if (own := study.adjusted_on(train)) is study else joined(own.examples)
 
 
 def _inputs(preprocessor: Preprocessor) -> dict[str, list[InputKind]]:
@@ -105,7 +125,7 @@ def _pooled(examples: Examples, name: str) -> np.ndarray:
     return pooled
 
 
-def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -> pd.DataFrame:
+def _refit(study: Study, repeats: Repeats, features: Features, learner: str) -> pd.DataFrame:
     from latentjax.evaluation import conventional  # scikit-learn is slow to import, and `evaluate` fits nothing.
 
     labels, learn = study.labels, getattr(conventional, learner)
@@ -113,8 +133,12 @@ def _refit(study: Study, repeats: Repeats, features: np.ndarray, learner: str) -
     def run(job: tuple[int, int, Split]) -> pd.DataFrame:
         repeat, fold, (train, test) = job
         seed = (study.settings.seed, repeat, fold)
-        probabilities = learn(features, labels, Split(labels.labelled(train), test), seed)
-        return _table(study.cohort, labels, test, probabilities).assign(fold=fold + 1, repeat=repeat + 1)
+        # The discriminant's probabilities are for balanced classes already.
+        decision = (
+            None if learner == "discriminant" else plain_decision(study.settings, labels, train, study.positive_code)
+        )
+        probabilities = learn(features(train), labels, Split(labels.labelled(train), test), seed)
+        return table_of(study.cohort, labels, test, probabilities, decision).assign(fold=fold + 1, repeat=repeat + 1)
 
     jobs = [(repeat, fold, split) for repeat, splits in enumerate(repeats) for fold, split in enumerate(splits)]
     with threadpool_limits(1):
@@ -130,17 +154,25 @@ def _cases(cohort: Cohort, labels: Labels, cases: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(columns, index=cases).dropna(axis=1, how="all")
 
 
-def _table(cohort: Cohort, labels: Labels, cases: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+def table_of(
+    cohort: Cohort, labels: Labels, cases: np.ndarray, probabilities: np.ndarray, decision: Decision | None = None
+) -> pd.DataFrame:
     return _cases(cohort, labels, cases).assign(
-        predicted=np.array(labels.classes)[probabilities.argmax(axis=1)],
+        predicted=np.array(labels.classes)[decision(probabilities) if decision else probabilities.argmax(axis=1)],
         **{f"p_{name}": probabilities[:, at] for at, name in enumerate(labels.classes)},
     )
+
+
+def plain_decision(point: OperatingPoint, labels: Labels, train: np.ndarray, positive: int | None) -> Decision:
+    """The network's rule, less any sensitivity or specificity: a baseline has no inner folds to set those on."""
+    counts = labels.subject_counts(train)
+    return fit_decision(replace(point, sensitivity=None, specificity=None), positive, counts / counts.sum(), None)
 
 
 def _majority(cohort: Cohort, labels: Labels, cases: np.ndarray) -> pd.DataFrame:
     """The best constant answer for `cases`. Each training fold's own majority can do worse than chance."""
     shares = np.bincount(labels.codes[cases], case_weights(labels.subjects[cases]), len(labels.classes))
-    return _table(cohort, labels, cases, np.tile(shares / shares.sum(), (len(cases), 1)))
+    return table_of(cohort, labels, cases, np.tile(shares / shares.sum(), (len(cases), 1)))
 
 
 def _demographics(cases: Sequence[Case]) -> np.ndarray:

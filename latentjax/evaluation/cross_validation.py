@@ -10,6 +10,7 @@ from latentjax.config.evaluation import Folding
 from latentjax.data.splits import Split, hold_out, stratified_folds
 from latentjax.diagnosis.fitting import Fitted, fit
 from latentjax.diagnosis.prediction import Diagnoses, diagnose
+from latentjax.diagnosis.prototypes import Prototype
 from latentjax.errors import InputError, name_some
 from latentjax.evaluation.metrics import with_sites
 from latentjax.training.study import Study, check_training_set
@@ -25,6 +26,13 @@ class Fold(NamedTuple):
     fitted: Fitted
     diagnoses: Diagnoses
     table: pd.DataFrame
+
+
+class Tested(NamedTuple):
+    """One model's prototypes, and its diagnoses of the cases that it was tested on."""
+
+    cards: Sequence[Prototype]
+    diagnoses: Diagnoses
 
 
 def make_splits(study: Study, folding: Folding) -> Repeats:

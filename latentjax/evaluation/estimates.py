@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,6 +21,7 @@ class Answers:
         predicted: `[repeats, cases]`, or -1 where the method gave no answer, which counts as wrong.
         probabilities: `[repeats, cases, classes]`, or None for a method that only names a class.
         site: `[cases]`, all 0 where sites are not known.
+        fold: `[repeats, cases]`, in a cross-validation with random folds.
     """
 
     truth: np.ndarray
@@ -27,6 +29,7 @@ class Answers:
     predicted: np.ndarray
     probabilities: np.ndarray | None
     site: np.ndarray
+    fold: np.ndarray | None = None
 
     @property
     def pooled(self) -> "Answers":
@@ -36,6 +39,30 @@ class Answers:
     @cached_property
     def weights(self) -> np.ndarray:
         return case_weights(self.subject)
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        """`[repeats, cases]`. Scores are compared only within one: a site, as seen by one fold's model."""
+        folds = np.zeros(self.predicted.shape, int) if self.fold is None else self.fold
+        return folds * (self.site.max() + 1) + self.site
+
+    @cached_property
+    def subject_folds(self) -> np.ndarray | None:
+        return None if self.fold is None else self.fold[:, np.unique(self.subject, return_index=True)[1]]
+
+    @property
+    def constant(self) -> bool:
+        """Whether people of several classes all got the same answer, down to the probabilities."""
+        same = self.probabilities is not None and not np.ptp(self.probabilities, axis=(0, 1)).any()
+        return bool(same and np.ptp(self.truth) and not np.ptp(self.predicted))
+
+    @property
+    def stated(self) -> np.ndarray:
+        """`[repeats, cases]`: the probability of the class that was named."""
+        assert self.probabilities is not None
+        return np.take_along_axis(self.probabilities, self.predicted[..., None], axis=-1)[..., 0] * (
+            self.predicted >= 0
+        )
 
     @property
     def right(self) -> np.ndarray:
@@ -52,12 +79,12 @@ class Answers:
         if (size := float(counts.sum(axis=1).mean())) == 0:
             return None
         value = float(sums.sum() / counts.sum())
-        return Estimate(value, (sums - value * counts) / size, size)
+        return Estimate(value, (sums - value * counts) / size, size, folds=self.subject_folds)
 
 
 def estimate_all(answers: Answers, classes: int, positive: int | None) -> dict[str, Estimate | None]:
     """Every metric that applies to the method. One is None where these subjects leave it undefined."""
-    recalls = [answers.mean(answers.right, answers.truth == code) for code in range(classes)]
+    recalls = [_rate(answers, answers.right, answers.truth == code) for code in range(classes)]
     found = {"accuracy": answers.mean(answers.right), "balanced_accuracy": _macro(recalls)}
     if answers.site.any():
         found["balanced_accuracy_within_sites"] = _balanced_within_sites(answers, classes)
@@ -68,15 +95,15 @@ def estimate_all(answers: Answers, classes: int, positive: int | None) -> dict[s
     errors = probabilities - np.eye(classes)[answers.truth]
     codes = [positive or 0] if classes == 2 else range(classes)
     aucs = [auc(answers, probabilities[..., code], answers.truth == code) for code in codes]
-    found = {"auc": _macro(aucs), **found, "brier": answers.mean(np.square(errors).sum(axis=-1) / 2)}
+    found = {"auc": _macro(aucs), **found, "brier": _as("mean", answers.mean(np.square(errors).sum(axis=-1) / 2))}
     if answers.site.any():
         pooled = [auc(answers.pooled, probabilities[..., code], answers.truth == code) for code in codes]
         found["pooled_auc"] = _macro(pooled)
-    found["overconfidence"] = _signed(answers.mean(probabilities.max(axis=-1) - answers.right))
+    found["overconfidence"] = _as("gap", answers.mean(answers.stated - answers.right))
     if positive is not None:
         if classes > 2:
             found["positive_auc"] = aucs[positive]
-        found["calibration_bias"] = _signed(answers.mean(errors[..., positive]))
+        found["calibration_bias"] = _as("gap", answers.mean(errors[..., positive]))
         found["calibration_slope"] = _slope(answers, probabilities[..., positive], answers.truth == positive)
     return found
 
@@ -85,8 +112,8 @@ def against_rest(answers: Answers, code: int) -> dict[str, Estimate | None]:
     has, called = answers.truth == code, answers.predicted == code
     cleared = ~called & (answers.predicted >= 0)
     return {
-        "sensitivity": answers.mean(called, has),
-        "specificity": answers.mean(cleared, ~has),
+        "sensitivity": _rate(answers, called, has),
+        "specificity": _rate(answers, cleared, ~has),
         "ppv": answers.mean(has, called),
         "npv": answers.mean(~has, cleared),
     }
@@ -95,46 +122,72 @@ def against_rest(answers: Answers, code: int) -> dict[str, Estimate | None]:
 def auc(answers: Answers, scores: np.ndarray, has: np.ndarray) -> Estimate | None:
     """The mean over repeats of the AUC of `scores` `[repeats, cases]`, with DeLong's influences.
 
-    People are compared only within a site, so a score that tells sites apart earns nothing by that.
+    People are compared only within a site, so a score that tells sites apart earns nothing by that. They are also
+    compared only within a fold, as different models' scores are not on quite the same scale.
     """
-    if not (sites := site_weights(answers, has)):
+    values, influence = [], np.zeros(scores.shape)
+    for row, strata, own in zip(scores, answers.strata, influence, strict=True):
+        if (shares := comparison_shares(strata, has, answers.weights)).any():
+            placed = placements(strata, row, has, answers.weights)
+            values.append(placed @ (shares * has))
+            own[:] = (placed - values[-1]) * shares / answers.weights
+    if not values:
         return None
-    placements, shares = np.zeros(scores.shape), np.zeros(len(has))
-    for members, weight in sites:
-        own = has[members]
-        ill, well = (side / side.sum() for side in (answers.weights[members] * own, answers.weights[members] * ~own))
-        shares[members] = weight * (ill + well)
-        for row, placement in zip(scores[:, members], placements, strict=True):
-            rank = np.unique(row, return_inverse=True)[1]
-            tied = [np.bincount(rank, side) for side in (well, ill)]
-            well_below, ill_below = ((np.cumsum(share) - share / 2)[rank] for share in tied)
-            placement[members] = np.where(own, well_below, 1 - ill_below)
-    values = placements @ (shares * has)
-    influence = answers.by_subject((placements - values[:, None]) * shares / answers.weights)
-    size = min(answers.weights[side & (shares > 0)].sum() for side in (has, ~has))
-    return Estimate(float(values.mean().clip(0, 1)), influence, float(size))
+    sizes = np.array([answers.weights[side].sum() for side in (~has, has)])
+    influence *= np.sqrt(sizes / np.maximum(sizes - 1, 1))[has.astype(int)]
+    kind: Any = "auc" if np.ptp(scores) else "certain"
+    return Estimate(
+        float(np.clip(np.mean(values), 0, 1)),
+        answers.by_subject(influence),
+        float(sizes.min()),
+        kind,
+        answers.subject_folds,
+    )
 
 
-def site_weights(answers: Answers, has: np.ndarray) -> list[tuple[np.ndarray, float]]:
-    """The cases of each site that has people on both sides of `has`, and its weight after van Elteren (1960)."""
-    ill, well = (np.bincount(answers.site, answers.weights * side) for side in (has, ~has))
-    weights = ill * well / (ill + well)
-    return [(np.flatnonzero(answers.site == site), weights[site] / weights.sum()) for site in np.flatnonzero(weights)]
+def comparison_shares(strata: np.ndarray, has: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each case's share of its side of `has`. Strata are weighted after van Elteren (1960), so some count for none."""
+    ill, well = (np.bincount(strata, weights * side) for side in (has, ~has))
+    worth = ill * well / (ill + well + 1e-30)
+    return weights * worth[strata] / (worth.sum() + 1e-30) / np.where(has, ill[strata], well[strata])
+
+
+def placements(strata: np.ndarray, scores: np.ndarray, has: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each case, the share of the other side in its stratum that it is rightly ordered with. A tie counts half."""
+    cell = np.unique(strata * len(scores) + np.unique(scores, return_inverse=True)[1], return_inverse=True)[1]
+    below = []
+    for side in (weights * ~has, weights * has):
+        tied, totals = np.bincount(cell, side), np.bincount(strata, side)
+        below.append(
+            ((np.cumsum(tied) - tied / 2)[cell] - (np.cumsum(totals) - totals)[strata])
+            / np.where(totals > 0, totals, 1)[strata]
+        )
+    return np.where(has, below[0], 1 - below[1])
+
+
+def _rate(answers: Answers, values: np.ndarray, among: np.ndarray) -> Estimate | None:
+    """Within a class. A constant answer is right for all of it, or for none."""
+    return _as("certain" if answers.constant else "rate", answers.mean(values, among))
 
 
 def _balanced_within_sites(answers: Answers, classes: int) -> Estimate | None:
     """Each class's accuracy, with the sites weighed as for its AUC and not by how many of the class they have."""
     recalls: list[Estimate | None] = []
     for has in (answers.truth == code for code in range(classes)):
-        shares = np.zeros(len(has))
-        for members, weight in site_weights(answers, has):
-            own = members[has[members]]
-            shares[own] = weight / answers.weights[own].sum()
+        shares = comparison_shares(answers.site, has, answers.weights) * has / answers.weights
         if not shares.any():
             return None
         value = float((answers.right @ (shares * answers.weights)).mean())
         size = 1 / float(np.square(answers.by_subject(shares)[0]).sum())
-        recalls.append(Estimate(value, answers.by_subject((answers.right - value) * shares), size))
+        recalls.append(
+            Estimate(
+                value,
+                answers.by_subject((answers.right - value) * shares),
+                size,
+                "certain" if answers.constant else "rate",
+                answers.subject_folds,
+            )
+        )
     return _macro(recalls)
 
 
@@ -143,8 +196,8 @@ def _macro(estimates: list[Estimate | None]) -> Estimate | None:
     return average(defined) if len(defined) == len(estimates) else None
 
 
-def _signed(estimate: Estimate | None) -> Estimate | None:
-    return estimate and estimate._replace(limits=(-1.0, 1.0))
+def _as(kind: Any, estimate: Estimate | None) -> Estimate | None:
+    return estimate and estimate._replace(kind=kind)
 
 
 def _slope(answers: Answers, probability: np.ndarray, has: np.ndarray) -> Estimate | None:
@@ -163,5 +216,5 @@ def _slope(answers: Answers, probability: np.ndarray, has: np.ndarray) -> Estima
         theta += step
         if abs(step).max() < 1e-8:
             size = float(answers.weights.sum())
-            return Estimate(float(theta[1]), answers.by_subject(pulls[1]), size, (-np.inf, np.inf))
+            return Estimate(float(theta[1]), answers.by_subject(pulls[1]), size, "slope", answers.subject_folds)
     return None

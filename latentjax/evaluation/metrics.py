@@ -1,7 +1,7 @@
 """Figures with intervals for any table of predictions.
 
-A table has a row for each case and repeat, with the columns `subject` and `label`, and `visit` and `repeat`
-where there are several. Its answers are `p_<class>` for each class, or `predicted`, or both. With neither, a
+A table has a row for each case and repeat, with the columns `subject` and `label`, and `visit`, `repeat` and
+`fold` where there are several. Its answers are `p_<class>` for each class, or `predicted`, or both. With neither, a
 `score` that rises with the positive class gives an AUC alone. With a `site`, the AUC compares people within one.
 
 A referred row may have no answer. It stays in every figure: as wrong, and with the classes' shares as probabilities.
@@ -12,11 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from latentjax.data.cohort import Cohort
+from latentjax.data.tables.labels import fold_label
 from latentjax.errors import InputError
 from latentjax.evaluation.estimates import Answers, Estimate, against_rest, auc, estimate_all
-from latentjax.evaluation.intervals import REFITTING, Figure, difference, interval, predictive_value
+from latentjax.evaluation.intervals import Figure, difference, interval, predictive_value
 
 # None stands for a figure that these subjects leave undefined, such as sensitivity where nobody is ill.
 Figures = dict[str, Figure | None]
@@ -31,12 +33,14 @@ class Scorer:
         positive: The class that sensitivity, predictive values and calibration are about.
         refitted: True for out-of-fold predictions, whose intervals must allow for the refitting.
         prevalence: Of `positive`, at which predictive values are also given.
+        by_site: True where each fold is a site, and so is not drawn at random.
     """
 
     classes: tuple[str, ...]
     positive: str | None = None
     refitted: bool = True
     prevalence: float | None = None
+    by_site: bool = False
 
     def __post_init__(self) -> None:
         if self.prevalence is not None and self.positive is None:
@@ -64,21 +68,30 @@ class Scorer:
     def paired_difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Figures:
         """`first - second`, on the cases that both have."""
         keys = [name for name in ("subject", "visit") if name in first and name in second]
+        for key in keys:
+            # A CSV file's identifiers may have been read back as numbers, which drops any leading zeros.
+            spell = fold_label if any(is_numeric_dtype(table[key]) for table in (first, second)) else str
+            first, second = (
+                table.assign(**{key: table[key].map(lambda one, f=spell: f(str(one)))}) for table in (first, second)
+            )
         if ("site" in first) != ("site" in second):
             first, second = (table.drop(columns="site", errors="ignore") for table in (first, second))
         ours, theirs = (pd.MultiIndex.from_frame(table[keys]) for table in (first, second))
         if not ours.isin(theirs).any():
-            raise ValueError("The two tables have no subject in common.")
-        one, other = self._estimates(first[ours.isin(theirs)]), self._estimates(second[theirs.isin(ours)])
+            raise InputError("The two tables have no subject in common.")
+        tables = [
+            in_order(table).reset_index(drop=True) for table in (first[ours.isin(theirs)], second[theirs.isin(ours)])
+        ]
+        (one, other), (a, b) = (
+            map(self._estimates, tables),
+            (table.filter(regex="^(p_|predicted$|score$)") for table in tables),
+        )
+        identical = all(a[name].equals(b[name]) for name in a.columns.intersection(b.columns))
         pairs = {name: (one[name], other[name]) for name in COMPARED if name in one and name in other}
-        return {name: a and b and difference(a, b, self.inflation) for name, (a, b) in pairs.items()}
+        return {name: a and b and difference(a, b, self.refitted, identical) for name, (a, b) in pairs.items()}
 
     def interval(self, estimate: Estimate | None) -> Figure | None:
-        return estimate and interval(estimate, self.inflation)
-
-    @property
-    def inflation(self) -> float:
-        return REFITTING if self.refitted else 1.0
+        return estimate and interval(estimate, self.refitted)
 
     def answers(self, table: pd.DataFrame) -> Answers:
         table = in_order(table)
@@ -102,7 +115,10 @@ class Scorer:
             predicted = probabilities.argmax(axis=-1).ravel()
         site = pd.factorize(table["site"], use_na_sentinel=False)[0] if "site" in table else np.zeros(len(table), int)
         predicted = np.where(silent, -1, predicted).reshape(repeats, -1)
-        return Answers(truth[first], subject[first], predicted, probabilities, site[first])
+        fold = None
+        if "fold" in table and self.refitted and not self.by_site:
+            fold = pd.factorize(table["fold"], sort=True)[0].reshape(repeats, -1)
+        return Answers(truth[first], subject[first], predicted, probabilities, site[first], fold)
 
     def _codes(self, labels: pd.Series) -> np.ndarray:
         codes = pd.Index(self.classes).get_indexer(labels.astype(str))

@@ -1,11 +1,14 @@
 """An evaluation in words, the same in the terminal and in the report."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from latentjax.errors import name_some
 from latentjax.evaluation.intervals import Figure
 
+# A class is rarely found below this sensitivity, and a model decides for few if it refers this share.
+RARELY, MOSTLY = 0.25, 0.8
 METHODS = {
     "network": "Network",
     "prototype": "Nearest prototype",
@@ -45,7 +48,7 @@ METRICS = {
 }
 TARGETS = {
     True: "how well the models fitted in these folds do, on average, on new subjects from the same "
-    "population and sites. It allows for the refitting, and repeats never count as extra subjects",
+    "population and sites. It allows for the refitting",
     False: "how well this model does on new subjects from the population that these were drawn from",
 }
 BASELINES_NOTES = {
@@ -103,7 +106,78 @@ def design_name(design: Mapping[str, Any]) -> str:
 def show(figure: Figure | None, form: str = "z.2f") -> str:
     if figure is None:
         return "undefined"
-    return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"
+    value, low, high = (number(one, form) for one in (figure["value"], figure["low"], figure["high"]))
+    return value if figure["low"] == figure["high"] else f"{value} ({low} to {high})"
+
+
+def number(value: float, form: str) -> str:
+    """With more digits where `form` would hide that it is not zero, since the sign of a limit is its whole point."""
+    found = re.fullmatch(r"(.*)\.(\d)([f%])", form)
+    for digits in range(int(found[2]), 6) if found and abs(value) > 1e-9 else ():
+        if found and re.search("[1-9]", text := format(value, f"{found[1]}.{digits}{found[3]}")):
+            return text
+    return format(value, form.replace("z", "") if abs(value) > 1e-9 else form)
+
+
+def cited_methods(refitted: bool, by_site: bool) -> str:
+    if not refitted:
+        return (
+            "An AUC has the interval of DeLong et al. (1988), on the logit scale, and a difference of AUCs their "
+            "paired one. A proportion has Wilson's (1927), and a difference of proportions Agresti and Min's (2005)."
+        )
+    variance = (
+        "Variances are from the subjects' influences (LeDell et al. 2015), with a factor from Nadeau and Bengio (2003)"
+        if by_site
+        else "Variances are between folds, corrected after Nadeau and Bengio (2003) and Bouckaert and Frank (2004)"
+    )
+    return f"{variance}. Figures from 0 to 1 have Wilson's (1927) interval at that variance, and differences Wald's."
+
+
+def decision_rule(settings: Mapping[str, Any], positive: str | None) -> str:
+    if settings["threshold"]:
+        return f"{positive} from a probability of {settings['threshold']:g}"
+    for name in ("sensitivity", "specificity"):
+        if settings[name]:
+            return f"a threshold set on held-out training subjects for a {name} of {settings[name]:g} for {positive}"
+    if settings["decision"] == "balanced":
+        return "the class most probable for its share of the training subjects, so that classes weigh equally"
+    return "the likeliest class"
+
+
+def learning_verdict(curve: Mapping[str, Any]) -> str:
+    verdict = {
+        "rising": "so more subjects would probably help",
+        "level": "so more subjects like these would help little",
+        "unclear": "which leaves open whether more subjects would help",
+    }[curve["verdict"]]
+    gain = show(curve["gain_from_doubling"], "+z.2f")
+    return f"Going from half of the subjects to all changed the AUC by {gain}, {verdict}."
+
+
+def added_value_text(covariates: Mapping[str, Any]) -> str:
+    alone, both = (show(covariates[name]["auc"]) for name in ("alone", "with_inputs"))
+    names, added = ", ".join(covariates["names"]), show(covariates["added"]["auc"], "+z.2f")
+    return f"From {names} alone the AUC is {alone}, and with the inputs {both}: they add {added}."
+
+
+def findings(metrics: Mapping[str, Any]) -> list[str]:
+    """What is wrong with the model, if anything. It leads every summary, as a good mean can hide it."""
+    found, auc, referral = [], metrics["network"]["auc"], metrics["referral"]
+    for name, figures in metrics["by_class"].items():
+        if (hits := figures["sensitivity"]) and hits["value"] < RARELY:
+            how = f"rarely found: {show(hits)} of them" if hits["value"] else "never found"
+            found.append(f"People labelled {name} are {how}.")
+        elif (missed := referral["by_class"][name]["wrong_and_not_referred"]) and missed["low"] > metrics["settings"][
+            "referral_risk"
+        ]:
+            found.append(f"Of the people labelled {name}, {show(missed)} are misdiagnosed and not referred.")
+    if auc and auc["low"] <= 0.5:
+        found.append("These data do not show that the model does better than chance.")
+    elif (covariates := metrics["covariates"]) and (added := covariates["added"]["auc"]) and added["low"] <= 0:
+        found.append(f"These data do not show that the inputs add anything to {', '.join(covariates['names'])}.")
+    if referral["referred"]["value"] > MOSTLY:
+        found.append(f"The model refers {referral['referred']['value']:.0%} of the subjects, and so decides for few.")
+    return found
 
 
 def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
@@ -123,8 +197,8 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
     if absent := [name for name, counts in subjects["by_class"].items() if not counts["subjects"]]:
         found.append(f"No subject has the label {' or '.join(absent)}, so some figures are undefined.")
     elif has_sites(metrics):
-        sites = metrics["subgroups"]["site"]
-        if partial := [site for site, group in sites.items() if group["network"]["auc"] is None]:
+        sites = metrics["subgroups"].get("site", {})
+        if partial := [site for site, group in sites.items() if group["classes"] < len(metrics["classes"])]:
             found.append(
                 f"Not every class is present at {name_some(partial)}. Such a site has no AUC of its own, and one "
                 "with a single class adds nothing to the figures within sites."
@@ -142,6 +216,8 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
         )
     if metrics["calibration"]["state"] == "none":
         found.append("There was no inner loop, so probabilities are not calibrated and few are referred.")
+    if metrics["settings"]["harmonise"] and metrics["design"]["kind"] == "leave_one_site_out":
+        found.append("Each tested site was new to its model, and so was not harmonised.")
     if not identified:
         found.append("Each row was taken to be a different person. If anyone has several, use --subject.")
     for why, count in subjects["left_out"].items():
@@ -153,6 +229,7 @@ def cautions(metrics: Mapping[str, Any], identified: bool) -> list[str]:
 def as_text(metrics: Mapping[str, Any]) -> str:
     """The main figures, for a terminal."""
     lines = [f"{metrics['subjects']['evaluated']} subjects; {design_name(metrics['design'])}. 95% intervals."]
+    lines += metrics["findings"]
     names, leading = metric_names(metrics), headline(metrics)
     rows = [["", *(names[name] for name in leading), "AUC, network minus this" if metrics["baselines"] else ""]]
     compared = [(text, metrics[name], {}) for name, text in METHODS.items() if name in metrics] + [
@@ -171,9 +248,18 @@ def as_text(metrics: Mapping[str, Any]) -> str:
         if name in ("sensitivity", "specificity") or name.endswith("prevalence"):
             lines.append(f"{text} for {metrics['positive']}{pooled}: {show(metrics['network'][name])}")
     referral = metrics["referral"]
+    lines.append(f"Diagnosis: {metrics['decision']['rule']}.")
     lines.append(
         f"Referred: {referral['referred']['value']:.0%}. Accuracy of the rest: {show(referral['accuracy_of_rest'])}"
     )
+    for name, own in referral["by_class"].items():
+        if own["referred"]:
+            missed = show(own["wrong_and_not_referred"])
+            lines.append(f"  {name}: {own['referred']['value']:.0%} referred; misdiagnosed and not referred: {missed}")
+    if metrics["covariates"]:
+        lines.append(added_value_text(metrics["covariates"]))
+    if metrics["learning_curve"]:
+        lines.append(learning_verdict(metrics["learning_curve"]))
     if test := metrics["permutation_test"]:
         lines.append(f"Permutation test of the AUC: p = {test['p_value']:.3g} ({test['permutations']} shuffles)")
     return "\n".join([*lines, *(f"Note: {text}" for text in metrics["cautions"])])

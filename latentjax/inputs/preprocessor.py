@@ -7,7 +7,9 @@ import numpy as np
 
 from latentjax.data.cohort import Cohort
 from latentjax.data.slice_prints import SLICE_PRINT
+from latentjax.data.splits import Labels
 from latentjax.errors import InputError
+from latentjax.features.adjustment import Adjustment
 from latentjax.features.backbones import Backbone
 from latentjax.features.examples import Examples, combine_windows
 from latentjax.inputs.kind import InputKind
@@ -27,6 +29,7 @@ class Preprocessor:
         pooled: Whether a case's images are pooled into one example.
         aligned: The modalities that are aligned to the template, and `striatal` those of them that are DaT scans.
         trends: The columns whose rate of change is a feature too.
+        adjustment: For sites and covariates. It is the one part that is fitted, on the model's training set.
     """
 
     modalities: tuple[str, ...] = ()
@@ -38,6 +41,7 @@ class Preprocessor:
     aligned: tuple[str, ...] = ()
     striatal: tuple[str, ...] = ()
     trends: tuple[str, ...] = ()
+    adjustment: Adjustment | None = None
 
     @property
     def scores(self) -> Scores:
@@ -79,12 +83,20 @@ class Preprocessor:
         prints = [[np.empty(0, SLICE_PRINT)] for _ in cohort.cases]
         for case, some in (pair for one in encoded.values() for pair in one.slice_prints):
             prints[case].append(some)
-        return Examples(
+        examples = Examples(
             {name: one.features for name, one in encoded.items()},
             *combine_windows({name: one.windows for name, one in encoded.items()}),
             {name: one.sources for name, one in encoded.items()},
             [np.concatenate(some) for some in prints],
         )
+        return self.adjustment(cohort, examples) if self.adjustment else examples
+
+    def with_sites_of(self, cohort: Cohort, labels: Labels, cases: np.ndarray) -> "Preprocessor":
+        """If it harmonises sites, then also any new ones among `cases`."""
+        if self.adjustment is None:
+            return self
+        plain = replace(self, adjustment=None)(cohort)
+        return replace(self, adjustment=self.adjustment.with_sites_of(cohort, plain, labels, cases))
 
     def narrowed(self, names: Collection[str]) -> "Preprocessor":
         """With only these modalities and columns."""
@@ -92,6 +104,8 @@ class Preprocessor:
         columns = {name: categories for name, categories in self.columns.items() if name in names}
         aligned, striatal = (tuple(name for name in some if name in names) for some in (self.aligned, self.striatal))
         backbone = self.backbone if modalities else None
-        return replace(
+        narrow = replace(
             self, modalities=modalities, backbone=backbone, columns=columns, aligned=aligned, striatal=striatal
         )
+        kinds, scores = [kind.name for kind in narrow.kinds], np.isin(self.score_names, narrow.score_names)
+        return replace(narrow, adjustment=self.adjustment and self.adjustment.narrowed(kinds, scores))

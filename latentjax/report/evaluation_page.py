@@ -1,45 +1,34 @@
-"""`report.html`."""
+"""`report.html`, with each of its figures and tables as a file."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from latentjax.config.training import (
-    RESNET,
-    AutoencoderOptions,
-    BackboneOptions,
-    FineTuningOptions,
-    HeadOptions,
-    ModelOptions,
-)
+from latentjax.data.cohort import Cohort
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import Diagnoses
-from latentjax.diagnosis.prototypes import Prototype
 from latentjax.evaluation import wording
+from latentjax.evaluation.cross_validation import Tested
 from latentjax.evaluation.metrics import Scorer
-from latentjax.features.backbones import Pretrained
-from latentjax.report.geometry import principal_view, roc_curve
+from latentjax.report.canvas import picture
+from latentjax.report.geometry import principal_view
 from latentjax.report.pages import card_values
+from latentjax.report.plots import evaluation_plots, latent_plot
 from latentjax.report.rendering import render
+from latentjax.report.tables import metric_tables, prototype_tables, score_table
+from latentjax.runtime.outputs import write_csv
 
-MOST_POINTS = 1500
-
-
-class Tested(NamedTuple):
-    """One model's prototypes, and its diagnoses of the cases that it was tested on."""
-
-    cards: Sequence[Prototype]
-    diagnoses: Diagnoses
+MOST_POINTS, MOST_SCORES = 1500, 40
 
 
 def write_report(
-    path: Path,
+    folder: Path,
     metrics: Mapping[str, Any],
     scorer: Scorer,
+    cohort: Cohort,
     table: pd.DataFrame,
     model: Model,
     tested: Sequence[Tested],
@@ -50,73 +39,53 @@ def write_report(
     After cross-validation `model` is the first fold's, `tested` has each fold of the first repeat, and the
     cards cannot be written on, as no stored model has those prototypes.
     """
-    answers = scorer.answers(table)
-    curved = [scorer.positive] if scorer.positive and len(scorer.classes) == 2 else scorer.classes
+    cards, sheets = card_values(model, scorer.positive), [_sheet(one) for one in tested]
+    space, labels = (
+        _latent_space(model, tested[0].diagnoses, trained_on),
+        [card.label for card in model.prototypes.cards],
+    )
+    plots = evaluation_plots(metrics, scorer.answers(table), cards["colours"])
+    plots["latent_space"] = latent_plot(space, labels, cards["colours"])
+    pictures = {name: picture(plot, metrics["synthetic"]) for name, plot in plots.items()}
+    tables = metric_tables(metrics) | prototype_tables(sheets, scorer.classes)
+    if len(cohort.scores.columns):
+        tables["scores"] = score_table(cohort, table, scorer.classes)
+    for name in ("figures", "tables"):
+        (folder / name).mkdir()
+    for name, one in pictures.items():
+        (folder / "figures" / f"{name}.svg").write_bytes(one.svg)
+        (folder / "figures" / f"{name}.png").write_bytes(one.png)
+    for name, each in tables.items():
+        write_csv(each.assign(synthetic=True) if metrics["synthetic"] else each, folder / "tables" / f"{name}.csv")
+
     rivals = {name: one for name, one in metrics["baselines"].items() if name not in ("majority", "site")}
     rivals = {name: one for name, one in rivals.items() if one["difference"]["auc"]}
+    scores = tables["scores"][: MOST_SCORES * len(scorer.classes)].to_dict("records") if "scores" in tables else []
     render(
         "report.html",
-        path,
+        folder / "report.html",
         metrics=metrics,
         synthetic=metrics["synthetic"],
         refitted=scorer.refitted,
-        inflation=scorer.inflation,
         wording=wording,
         rival=min(rivals, key=lambda name: rivals[name]["difference"]["auc"]["value"], default=None),
-        curves={
-            name: roc_curve(answers, code)
-            for code, name in enumerate(scorer.classes)
-            if name in curved and metrics["by_class"][name]["auc"]
-        },
-        space=_latent_space(model, tested[0].diagnoses, trained_on),
-        sheets=[_sheet(one) for one in tested],
-        settings=_settings(model),
-        **card_values(model, scorer.positive),
+        pictures=pictures,
+        sheets=sheets,
+        scores=scores,
+        more_scores=len(tables.get("scores", ())) > len(scores),
+        settings=metrics["settings"],
+        **cards,
     )
 
 
-def _settings(model: Model) -> dict[str, Any]:
-    """Those that bear on the model, and the name of its `learner` if that is a user's own."""
-    scans, scores = model.preprocessor.modalities, model.preprocessor.columns
-    learner = [record.get("learner") for record in model.history if "subjects" in record][-1]
-    used = {
-        ModelOptions: True,
-        BackboneOptions: scans,
-        HeadOptions: scans and not learner,
-        FineTuningOptions: model.settings.fine_tune and not learner,
-        AutoencoderOptions: scores and not learner,
-    }
-    names = [field.name for group, applies in used.items() if applies for field in dataclasses.fields(group)]
-    settings = {name: getattr(model.settings, name) for name in names} | {"learner": learner}
-    backbone = model.preprocessor.backbone
-    if isinstance(backbone, Pretrained):
-        # Any other source may be a path.
-        settings["weights"] = backbone.source if backbone.source == backbone.default_source else "supplied by the user"
-    elif backbone is not None:
-        settings["backbone"] = backbone.identity
-    unused = ["head"] * bool(learner) + ["stage", "pooling"] * (model.settings.backbone != RESNET)
-    if model.settings.solver != "gradient":
-        unused += [field.name for field in dataclasses.fields(AutoencoderOptions) if field.name != "solver"]
-    return {name: value for name, value in settings.items() if name not in unused}
-
-
 def _latent_space(model: Model, tested: Diagnoses, trained_on: Diagnoses | None) -> dict[str, Any]:
-    """Points in the unit square, with one scale for both axes so that distances are true."""
     groups = [tested] if trained_on is None else [trained_on, tested]
     labels = np.concatenate([group.table["label"] for group in groups])
     held_out = np.arange(len(labels)) >= len(labels) - len(tested.table)
     shown = slice(None, None, len(labels) // MOST_POINTS + 1)
     latents = np.vstack([group.latents for group in groups])[shown]
     points, centres, shares = principal_view(latents, model.prototypes.centroids, 2)
-    low, high = (extreme(np.vstack([points, centres]), axis=0) for extreme in (np.min, np.max))
-    points, centres = (
-        0.5 + 0.9 * (each - (low + high) / 2) / max((high - low).max(), 1e-12) for each in (points, centres)
-    )
-    return {
-        "points": list(zip(points, labels[shown], held_out[shown], strict=True)),
-        "centres": centres,
-        "shares": shares,
-    }
+    return {"points": points, "labels": labels[shown], "tested": held_out[shown], "centres": centres, "shares": shares}
 
 
 def _sheet(tested: Tested) -> dict[str, Any]:

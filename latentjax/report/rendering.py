@@ -16,6 +16,7 @@ from PIL import Image
 from latentjax.alignment.brains import CHECKED_MM
 from latentjax.alignment.pictures import brain_views
 from latentjax.diagnosis.model import Model
+from latentjax.evaluation.wording import number
 
 # From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 DISEASE = "#c8500a"
@@ -65,7 +66,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "as": lambda value, form: format(value, form).replace("-", "\N{MINUS SIGN}"),
+        "as": lambda value, form: number(value, form).replace("-", "\N{MINUS SIGN}"),
+        "embedded": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
         "plain": lambda value: f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}",
     }
     environment.globals |= {"zip": zip, "version": version}

@@ -75,6 +75,12 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     table.rename(columns=_as_text).map(_as_text).to_csv(path, index=False, encoding="utf-8")
 
 
+def read_csv(path: Path) -> pd.DataFrame:
+    """What `write_csv` wrote, all as text."""
+    table = pd.read_csv(path, dtype="str", keep_default_na=False, na_values=[""], encoding="utf-8-sig")
+    return table.replace(r"^'(?= *[=+\-@\t\r])", "", regex=True)
+
+
 def _as_text(cell: object) -> object:
     if not isinstance(cell, str) or not cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell

@@ -16,11 +16,14 @@ from latentjax.checks.traces import Traces
 from latentjax.checks.units import Ranges
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
+from latentjax.diagnosis.decision import Decision
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Annotation, Prototype, Prototypes
 from latentjax.diagnosis.referral import HeldOut, Referral
 from latentjax.errors import InputError
+from latentjax.features.adjustment import Adjustment
 from latentjax.features.backbones import OWN, Backbone, Pretrained, pretrained
+from latentjax.features.combat import Effects
 from latentjax.features.population import Population, Summary
 from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
@@ -56,6 +59,7 @@ _HASHES = ("slices", "rows", "named_rows", "names", "signatures", "signature_own
 def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The content of `model.json`, and the arrays by their numbers."""
     preprocessor, prototypes, backbone = model.preprocessor, model.prototypes, model.preprocessor.backbone
+    adjustment = preprocessor.adjustment
     own: list[nn.Module] = []
     module, profile = (
         _describe(model.network.module, own),
@@ -73,6 +77,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "exemplar_images": dict(prototypes.images),
         "spans": {name: {"centre": known.centre, "width": known.width} for name, known in model.ranges.items()},
         "profile": _as_dicts(profile or None),
+        "adjustment": adjustment and _as_dicts({"means": adjustment.means, "effects": adjustment.effects}),
         "held_out": _as_dicts(model.held_out),
         "population": _as_dicts(model.population),
         "fingerprints": [
@@ -84,7 +89,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     # Orbax refuses empty arrays, so the tree describes those itself.
     places = [at if np.size(leaf) else f"{leaf.dtype} {list(leaf.shape)}" for at, leaf in enumerate(leaves)]
     stored = Format4.model_validate(
-        {name: getattr(model, name) for name in (*_AS_THEY_ARE, "calibration", "referral")}
+        {name: getattr(model, name) for name in (*_AS_THEY_ARE, "calibration", "decision", "referral")}
         | {name: dataclasses.asdict(getattr(model, name)) for name in ("reading", "settings")}
         | {
             "reach": {name: known.reach for name, known in model.ranges.items() if name != SCORES},
@@ -93,6 +98,8 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             "aligned": preprocessor.aligned,
             "striatal": preprocessor.striatal,
             "trends": preprocessor.trends,
+            "adjustment": adjustment
+            and {"coding": list(adjustment.coding.items()), "sites": adjustment.sites, "removing": adjustment.removing},
             "columns": list(preprocessor.columns.items()),
             "backbone": backbone
             and {"digest": backbone.digest if isinstance(backbone, Pretrained) else backbone.identity},
@@ -140,6 +147,7 @@ def put_together(
         reading=Reading(**stored.reading),
         settings=settings,
         calibration=Calibration(**dict(stored.calibration)),
+        decision=Decision(**dict(stored.decision)),
         referral=Referral(**dict(stored.referral)) if stored.referral else None,
         preprocessor=Preprocessor(
             stored.modalities,
@@ -151,6 +159,7 @@ def put_together(
             stored.aligned,
             stored.striatal,
             stored.trends,
+            _adjustment(**dict(stored.adjustment), **tree["adjustment"]) if stored.adjustment else None,
         ),
         network=network,
         prototypes=Prototypes(
@@ -191,6 +200,10 @@ def _array_at(place: int | str, arrays: dict[str, np.ndarray]) -> np.ndarray:
 def _as_dicts(record: Any) -> Any:
     record = record._asdict() if hasattr(record, "_asdict") else record
     return {name: _as_dicts(part) for name, part in record.items()} if isinstance(record, dict) else record
+
+
+def _adjustment(coding: list, effects: dict[str, Any], **rest: Any) -> Adjustment:
+    return Adjustment(dict(coding), effects={name: Effects(**parts) for name, parts in effects.items()}, **rest)
 
 
 def _population(subjects: np.ndarray, inputs: dict[str, Any]) -> Population:

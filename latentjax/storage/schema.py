@@ -89,10 +89,31 @@ class AddedCard(Card):
     added: bool
 
 
+class ClassReferral(_Fixed):
+    runner_up: tuple[float, ...]
+    distance: float
+    novelty: dict[str, float]
+
+
+class Decision(_Fixed):
+    prior: tuple[float, ...]
+    offsets: tuple[float, ...]
+    balanced: bool
+
+
+class Adjustment(_Fixed):
+    coding: list[tuple[str, tuple[str, ...] | tuple[float, ...]]]
+    sites: tuple[str, ...] | None
+    removing: bool
+
+
 class Format4(Format3):
-    """Its `arrays` also has `held_out` and `population`, and a module may be `updated`."""
+    """Its `arrays` also has `held_out`, `population` and `adjustment`, and a module may be `updated`."""
 
     prototypes: tuple[AddedCard, ...]
+    referral: ClassReferral | None  # type: ignore[assignment]
+    decision: Decision
+    adjustment: Adjustment | None
 
 
 def newest(number: int, content: dict[str, Any]) -> Format4:
@@ -105,8 +126,17 @@ def newest(number: int, content: dict[str, Any]) -> Format4:
 
 def to_format_4(old: Format3) -> Format4:
     cards = [AddedCard(**dict(card), added=False) for card in old.prototypes]
-    changes: Any = {"prototypes": cards, "arrays": old.arrays | {"held_out": None, "population": None}}
-    return Format4(**dict(old) | changes)
+    counts = [record["subjects"] for record in old.history if "subjects" in record][-1]
+    prior, each = tuple(counts[name] / sum(counts.values()) for name in old.classes), len(old.classes)
+    changes: Any = {
+        "prototypes": cards,
+        "settings": old.settings | {"decision": "likeliest"},
+        "referral": old.referral and dict(old.referral) | {"runner_up": (old.referral.runner_up,) * each},
+        "arrays": old.arrays | dict.fromkeys(("held_out", "population", "adjustment")),
+    }
+    return Format4(
+        **dict(old) | changes, decision=Decision(prior=prior, offsets=(0,) * each, balanced=False), adjustment=None
+    )
 
 
 def to_format_3(old: Format2) -> Format3:

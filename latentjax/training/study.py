@@ -6,13 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from latentjax.alignment.cohorts import striatal_among
+from latentjax.checks.screening import columns_among
+from latentjax.config.decision import check_operating_point
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.data.cohort import Cohort
 from latentjax.data.positive_class import name_positive
 from latentjax.data.splits import Labels
 from latentjax.data.tables.labels import fold_label
+from latentjax.data.tables.numbers import to_number
 from latentjax.errors import InputError
+from latentjax.features.adjustment import fit_adjustment
 from latentjax.features.backbones import Backbone, pretrained
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
@@ -21,7 +25,7 @@ from latentjax.models.layers import SCORES
 from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
 
-MOST_CLASSES = 50
+MOST_CLASSES, MOST_GRADES = 50, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,10 @@ class Study:
     def cases(self) -> np.ndarray:
         return np.arange(len(self.cohort.cases))
 
+    @property
+    def positive_code(self) -> int | None:
+        return None if self.positive is None else self.labels.classes.index(self.positive)
+
     def knowing_only(self, cases: np.ndarray) -> "Study":
         """With only the categories that occur among `cases`, so that any other is unknown to their model."""
         columns = columns_of(self.cohort.scores.iloc[[row for at in cases for row in self.cohort.cases[at].rows]])
@@ -51,11 +59,31 @@ class Study:
         features = {**self.examples.features, SCORES: preprocessor.scores.encode(self.cohort).features}
         return replace(self, preprocessor=preprocessor, examples=replace(self.examples, features=features))
 
+    def adjusted_on(self, cases: np.ndarray) -> "Study":
+        """With the effects of sites and covariates taken out, if that is asked for, as `cases` show them."""
+        harmonising, removing, covariates = (
+            self.settings.harmonise,
+            self.settings.remove_covariates,
+            self.reading.covariates,
+        )
+        if not (harmonising or removing):
+            return self
+        own = self.preprocessor.narrowed(columns_among(self.cohort, covariates)).score_names
+        kept = np.isin(self.preprocessor.score_names, own)
+        adjustment = fit_adjustment(
+            self.cohort, self.examples, self.labels, cases, covariates, kept, harmonising, removing
+        )
+        preprocessor = replace(self.preprocessor, adjustment=adjustment)
+        return replace(self, preprocessor=preprocessor, examples=adjustment(self.cohort, self.examples))
+
 
 def prepare(cohort: Cohort, reading: Reading, settings: Settings, backbone: Backbone | None = None) -> Study:
     """Checks the labels, then encodes the cohort. Nothing is fitted here, so folds may share the result."""
     labels = check_labels(cohort, settings)
-    positive = choose_positive(cohort.classes, settings.positive, reading.label)
+    positive = choose_positive(labels.classes, settings.positive, reading.label)
+    check_operating_point(settings, labels.classes, positive, bool(settings.inner_folds))
+    if settings.harmonise and len({case.site for case in cohort.cases} - {None}) < 2:
+        raise InputError("--harmonise needs at least two sites. Name their column with --site.")
     if not cohort.modalities:
         backbone = None
     elif backbone is None:
@@ -88,11 +116,28 @@ def check_labels(cohort: Cohort, settings: Settings) -> Labels:
         )
     if len(classes) == 1:
         raise InputError(f"The data has a single class, '{classes[0]}'. Training needs at least two.")
+    if settings.classes:
+        classes = tuple(match_class(name, classes) for name in settings.classes)
+        if sorted(classes) != sorted(cohort.classes):
+            raise InputError(f"--classes must name each class once. They are: {', '.join(cohort.classes)}.")
     if len(classes) > MOST_CLASSES:
         raise InputError(f"The data has {len(classes)} classes, and the limit is {MOST_CLASSES}. Check --label.")
     labels = label_cases(cohort, classes)
     check_training_set(cohort, labels, np.arange(len(cohort.cases)), settings)
     return labels
+
+
+def refuse_continuous_label(cohort: Cohort, reading: Reading, settings: Settings) -> None:
+    """A few well-filled grades, such as those of the CDR, are classes. More are a measure, unless they are named."""
+    if settings.classes or not cohort.classes or any(to_number(name) is None for name in cohort.classes):
+        return
+    counts = label_cases(cohort, cohort.classes).subject_counts(np.arange(len(cohort.cases)))
+    if len(counts) > (MOST_GRADES if counts.min() >= 5 else MOST_GRADES // 2):
+        raise InputError(
+            f"The label{f' {reading.label!r}' if reading.label else ''} has {len(counts)} different numbers, so it "
+            "looks like a continuous measure, and only classes are supported. Add a column that cuts it into classes, "
+            "and --ignore the measure. If each number is a class, name them all with --classes."
+        )
 
 
 def check_training_set(cohort: Cohort, labels: Labels, cases: np.ndarray, settings: Settings) -> None:

@@ -9,6 +9,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
 from latentjax.diagnosis.referral import FEWEST_HELD_OUT, HeldOut
 from latentjax.diagnosis.rehearsal import Solved, solve
+from latentjax.diagnosis.widening import refit_decision
 from latentjax.features.examples import case_weights
 from latentjax.models.layers import Output
 from latentjax.models.network import Network
@@ -52,7 +53,7 @@ def absorb(model: Model, roster: Roster, seed: int) -> tuple[Model, HeldOut | No
     remembered = answers(solved.held_out, tested & lesson.honest & ~fair)
     if model.held_out and GENERATED not in trials and (old := tested & lesson.honest & (role == OLD)).any():
         trials[OLD] = Trial(model.held_out, answers(solved.held_out, old), share)
-    old_prior = roster.population.subjects / roster.population.subjects.sum()
+    old_prior = np.array(model.decision.prior)
     prior = np.exp(log_softmax((1 - share) * np.log(old_prior) + share * lesson.prior))
     effect = estimate_effect(trials, (old_prior, prior))
 
@@ -62,7 +63,10 @@ def absorb(model: Model, roster: Roster, seed: int) -> tuple[Model, HeldOut | No
         held_out = HeldOut.join([held_out, model.held_out.sample(round(roster.absent * tested.mean()))])
     prototypes = add_prototypes(model, roster, examples.pool(output.latent, cases))
     network, calibration = mix(model, solved, share)
-    child = dataclasses.replace(model, network=network, calibration=calibration, prototypes=prototypes)
+    decision = refit_decision(model, prior, held_out if enough else None)
+    child = dataclasses.replace(
+        model, network=network, calibration=calibration, decision=decision, prototypes=prototypes
+    )
     network = _with_move(child, model, solved, share, roster, output)
     record = {"effect": effect, "share": float(share), "moved": network is not child.network}
     return dataclasses.replace(child, network=network), held_out if enough else None, record
@@ -76,7 +80,7 @@ def _with_move(child: Model, model: Model, solved: Solved, share: float, roster:
     added = run_network(solved.network, examples, examples.rows(lesson.cases))
     logits = (1 - share) * model.calibration.slope * output.logits + share * solved.calibration.slope * added.logits
     cases = Latents(output.latent, added.latent, logits, lambda values: examples.pool(values, lesson.cases))
-    predicted = (cases.pool(logits) + child.calibration.bias).argmax(axis=1)
+    predicted = child.decision.of_prototypes(child.calibration.probabilities(cases.pool(logits)))
 
     def nearest(latents: np.ndarray) -> np.ndarray:
         return cases.pool(distances(latents, prototypes.centroids)).argmin(axis=1)

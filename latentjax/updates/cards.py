@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from latentjax.data.splits import Labels
 from latentjax.diagnosis.exemplars import exemplar_images, score_profiles
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prototypes import Prototype, Prototypes, distances
+from latentjax.diagnosis.prototypes import Prototype, Prototypes, choose_exemplar, distances, lacking_shares
 from latentjax.features.examples import case_weights
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.layers import SCORES
@@ -36,12 +36,10 @@ def add_prototypes(model: Model, roster: Roster, everyone: np.ndarray) -> Protot
     latents = run_network(model.network, examples, rows).latent
     centroids, codes = np.array([centroid for centroid, _ in found], np.float32), [code for _, code in found]
     own = labels.codes[examples.case[rows]]
-    places = np.array(
-        [
-            np.lexsort((apart, own != code))[0]
-            for apart, code in zip(distances(latents, centroids).T, codes, strict=True)
-        ]
-    )
+    apart, lacking = distances(latents, np.vstack([centroids, prototypes.centroids])), lacking_shares(examples, rows)
+    places = [
+        choose_exemplar(apart[:, at], apart.argmin(axis=1) == at, own == code, lacking) for at, code in enumerate(codes)
+    ]
     cards = [Prototype(model.classes[code], 0.0, 0.0, 0, added=True) for code in codes]
     if model.preprocessor.columns:
         # The other cards measure scores against the old subjects too.

@@ -1,7 +1,7 @@
 """What an update must achieve, as inequalities that are linear in each example's scores.
 
-An example's scores are its calibrated logits, then its nearness to each prototype. Every requirement is
-that a case's mean of one score leads its mean of a rival score.
+An example's scores are its logits as the decision weighs them, then its nearness to each prototype. Every
+requirement is that a case's mean of one score leads its mean of a rival score.
 """
 
 import hashlib
@@ -36,7 +36,7 @@ class OutputScores(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "OutputScores":
-        bias = np.array(model.calibration.bias, np.float32)
+        bias = np.add(model.calibration.bias, model.decision.offsets, dtype=np.float32)
         return cls(model.calibration.slope, bias, model.prototypes.centroids, model.prototypes.smallest_gap)
 
     def logits(self, output: Output) -> jax.Array:

@@ -15,6 +15,7 @@ from latentjax.errors import InputError, name_some
 from latentjax.features.population import summarise
 from latentjax.inputs.kind import EncodedCases
 from latentjax.storage.folders import identity
+from latentjax.training.study import label_cases
 from latentjax.updates.absorption import absorb
 from latentjax.updates.cards import count_in
 from latentjax.updates.effect import GROUPS
@@ -75,6 +76,7 @@ class Update(NamedTuple):
 def update_model(model: Model, new: EncodedCases, old: EncodedCases | None, settings: UpdateSettings) -> Update:
     """A child of `model` that has learnt from `new` and kept its promises, or else `InputError`."""
     _check_labelled(new)
+    parent, (model, new) = identity(model), _knowing_sites(model, new)
     roster, refusal = call_roster(model, new, old, settings.seed), ""
     own: dict[str, Any]
     if settings.force_labels:
@@ -103,7 +105,7 @@ def update_model(model: Model, new: EncodedCases, old: EncodedCases | None, sett
         "subjects_learnt": roster.learnt,
         "settings": dataclasses.asdict(settings),
     }
-    record = cast(UpdateRecord, {"step": "update", "parent": identity(model), **found, **own, **facts})
+    record = cast(UpdateRecord, {"step": "update", "parent": parent, **found, **own, **facts})
     child = dataclasses.replace(
         widened(child, new, held_out),
         population=summarise(lesson.examples, lesson.labels, lesson.taught).of_size(roster.everyone),
@@ -113,6 +115,13 @@ def update_model(model: Model, new: EncodedCases, old: EncodedCases | None, sett
         parent=record["parent"],
     )
     return Update(child, record, subjects)
+
+
+def _knowing_sites(model: Model, new: EncodedCases) -> tuple[Model, EncodedCases]:
+    preprocessor = model.preprocessor.with_sites_of(new.cohort, label_cases(new.cohort, model.classes), new.cases)
+    if preprocessor is model.preprocessor:
+        return model, new
+    return dataclasses.replace(model, preprocessor=preprocessor), new._replace(examples=preprocessor(new.cohort))
 
 
 def _check_labelled(new: EncodedCases) -> None:

@@ -62,11 +62,11 @@ def _compare(before: Model, after: Model, group: EncodedCases) -> dict[str, Any]
         "subject": cohort.subjects[cases],
         "visit": [cohort.cases[at].visit for at in cases],
         "label": np.where(codes >= 0, classes[codes], np.array(None)),
-        "predicted": classes[now.probabilities.argmax(axis=1)],
+        "predicted": classes[after.decision(now.probabilities)],
         "p_label": np.where(codes >= 0, now.probabilities[np.arange(len(codes)), codes], np.nan),
         "prototype": nearest + 1,
         "prototype_label": classes[after.prototype_codes[nearest]],
-        "predicted_before": classes[was.probabilities.argmax(axis=1)],
+        "predicted_before": classes[before.decision(was.probabilities)],
         "prototype_before": was.mean_apart.argmin(axis=1) + 1,
     }
 

@@ -10,7 +10,7 @@ from experiments import coverage
 from latentjax.errors import InputError
 from latentjax.evaluation.estimates import auc
 from latentjax.evaluation.metrics import Scorer
-from latentjax.report.geometry import roc_curve
+from latentjax.evaluation.curves import net_benefit, precision_recall, roc_band, roc_curve
 
 FIXED, REFITTED = Scorer(("a", "b"), "b", refitted=False), Scorer(("a", "b"), "b")
 

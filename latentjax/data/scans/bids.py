@@ -11,7 +11,8 @@ from latentjax.data.cohort import Case, LeftOut
 from latentjax.data.scans.files import children, loose, modality_name, walk
 from latentjax.data.scans.layouts import Entry
 from latentjax.data.tables.files import read_cells
-from latentjax.data.tables.labels import fold_sex
+from latentjax.data.tables.labels import fold_label, fold_sex
+from latentjax.data.tables.numbers import to_number
 from latentjax.errors import InputError
 
 DEFAULT_TYPES = ("anat", "pet", "spect")
@@ -129,6 +130,8 @@ def _facts(path: Path, key: str, prefix: str, reading: Reading, optional: bool) 
             raise InputError(f"{path} has the columns {' and '.join(found)}. Name the diagnosis with --label.")
         if found:
             chosen[role] = found[0]
+    further = (name for name in (*reading.covariates, *reading.subgroups) if name.lower() not in USUAL_COLUMNS)
+    chosen |= {name: columns[name.lower()] for name in further if name.lower() in columns}
     facts: Facts = {}
     for number, row in cells.iterrows():
         if pd.isna(row[columns[key]]):
@@ -152,4 +155,6 @@ def _case(subject: str, visit: str | None, facts: dict[str, str], left_out: list
         except ValueError:
             left_out.append(LeftOut(f"age {facts['age']!r} of {subject}", "an age that is not a number"))
     sex = fold_sex(facts["sex"]) if "sex" in facts else None
-    return Case(subject, facts.get("label"), visit, site=facts.get("site"), sex=sex, age=age)
+    numbers = {name: (to_number(text), text) for name, text in facts.items() if name not in USUAL_COLUMNS}
+    further = {name: fold_label(text) if number is None else number for name, (number, text) in numbers.items()}
+    return Case(subject, facts.get("label"), visit, site=facts.get("site"), sex=sex, age=age, facts=further)

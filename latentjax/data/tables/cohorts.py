@@ -10,7 +10,7 @@ import pandas as pd
 
 from latentjax.config.reading import SUBJECTS, Reading
 from latentjax.data.cohort import Case, Cohort, LeftOut, Series
-from latentjax.data.tables.features import categories, choose_features, rough_values, stored_features
+from latentjax.data.tables.features import categories, choose_features, holds_text, rough_values, stored_features
 from latentjax.data.tables.files import open_table
 from latentjax.data.tables.labels import fold_label, unify
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
@@ -63,6 +63,7 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
             )
 
     scores = pd.DataFrame(features, index=table.cells.index)
+    further = _further_facts(table, reading, roles, categorical)
     folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
     cases: list[Case] = []
     order: list[int] = []
@@ -70,7 +71,8 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
     for fields, rows in _group_rows(table, facts, scores, "visit" in roles):
         scans, skipped = _read_scans(table, paths, rows, folder, reading)
         positions = range(len(order), len(order) + len(rows)) if features else ()
-        cases.append(Case(**fields, scans=scans, rows=tuple(positions)))
+        own = {name: _usual([column[row] for row in rows]) for name, column in further.items()}
+        cases.append(Case(**fields, scans=scans, rows=tuple(positions), facts=own))
         order += rows
         first_rows.append(rows[0])
         left_out += skipped
@@ -157,6 +159,24 @@ def _read_facts(table: Table, roles: Mapping[str, str]) -> pd.DataFrame:
     if "age" in roles:
         facts["age"] = table.numbers(roles["age"], strict=False)
     return pd.DataFrame(facts).reindex(columns=_ROLES)
+
+
+def _further_facts(table: Table, reading: Reading, roles: Mapping[str, str], categorical: list[str]) -> dict[str, dict]:
+    """For each of the covariates and subgroups that the table has a column for, each row's value."""
+    facts = {}
+    for name in (*reading.covariates, *reading.subgroups):
+        if (column := table.find(name)) is not None:
+            is_sex = column == roles.get("sex")
+            is_text = is_sex or column in categorical or holds_text(table, column)
+            facts[name] = (categories(table, column, is_sex) if is_text else table.numbers(column)).to_dict()
+    if named := [name for name in reading.covariates if name in facts and table.find(name) == roles.get("label")]:
+        raise InputError(f"{table.name}: {named[0]!r} is the label, so it cannot be among --covariates.")
+    return facts
+
+
+def _usual(values: list) -> float | str | None:
+    known = [value for value in values if pd.notna(value)]
+    return float(np.mean(known)) if known and not isinstance(known[0], str) else _commonest(known)
 
 
 def _read_labels(table: Table, column: str) -> pd.Series:

@@ -54,7 +54,7 @@ def choose_features(
     """
     features, left_out = {}, []
     for column in candidates:
-        is_text = column in categorical or _holds_text(table, column)
+        is_text = column in categorical or holds_text(table, column)
         values = categories(table, column, column == sex) if is_text else table.rough_numbers(column)
         why = None if column == sex else why_identifying(column, values, people)
         if why and column in asked:
@@ -76,10 +76,10 @@ def choose_features(
 
 def rough_values(table: Table, column: str) -> pd.Series:
     """A column that is not a feature, as categories or as numbers."""
-    return categories(table, column) if _holds_text(table, column) else table.rough_numbers(column)
+    return categories(table, column) if holds_text(table, column) else table.rough_numbers(column)
 
 
-def _holds_text(table: Table, column: str) -> bool:
+def holds_text(table: Table, column: str) -> bool:
     """False for a column of numbers with a few slips, so that those get named."""
     if column in table.plain:
         return False
