@@ -125,19 +125,17 @@ def auc(answers: Answers, scores: np.ndarray, has: np.ndarray) -> Estimate | Non
     People are compared only within a site, so a score that tells sites apart earns nothing by that. They are also
     compared only within a fold, as different models' scores are not on quite the same scale.
     """
-    values, influence = [], np.zeros(scores.shape)
-    for row, strata, own in zip(scores, answers.strata, influence, strict=True):
-        if (shares := comparison_shares(strata, has, answers.weights)).any():
-            placed = placements(strata, row, has, answers.weights)
-            values.append(placed @ (shares * has))
-            own[:] = (placed - values[-1]) * shares / answers.weights
-    if not values:
+    shares = np.array([comparison_shares(strata, has, answers.weights) for strata in answers.strata])
+    if not shares.any():
         return None
+    placed = np.array([placements(*row, has, answers.weights) for row in zip(answers.strata, scores, strict=True)])
+    value = np.average(placed, weights=shares * has)
+    influence = (placed - value) * shares / answers.weights
     sizes = np.array([answers.weights[side].sum() for side in (~has, has)])
     influence *= np.sqrt(sizes / np.maximum(sizes - 1, 1))[has.astype(int)]
     kind: Any = "auc" if np.ptp(scores) else "certain"
     return Estimate(
-        float(np.clip(np.mean(values), 0, 1)),
+        float(np.clip(value, 0, 1)),
         answers.by_subject(influence),
         float(sizes.min()),
         kind,

@@ -261,7 +261,13 @@ def test_the_launch_writes_the_papers_tables(make_scores, score_options, tmp_pat
     launch.run(make_scores(), tuple(SHORT), tmp_path / "out", 2, ("adapt", "printed"), **options)
     summary = pd.read_csv(tmp_path / "out" / "summary.csv", index_col="method")
     assert list(summary.index) == ["teacher", "alone", "adapt", "printed"]
-    found = pd.read_csv(tmp_path / "out" / "predictions.csv").groupby("method").apply(auc)
+    found = (
+        pd.read_csv(tmp_path / "out" / "predictions.csv")
+        .groupby(["method", "fold"])
+        .apply(auc)
+        .groupby("method")
+        .mean()
+    )
     gains = summary["auc_gain"].drop("alone")
     np.testing.assert_allclose(gains, (found - found["alone"])[gains.index], atol=1e-4)
     assert (pd.read_csv(tmp_path / "out" / "table_6.csv").filter(regex=r"^t\d").sum(axis=1) == 1).all()

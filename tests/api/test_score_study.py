@@ -138,6 +138,6 @@ def test_a_category_of_a_tested_subject_is_unknown_to_their_model(make_scores, s
 
 def test_a_risk_that_too_few_subjects_cannot_show_refers_everyone(make_scores, score_options, caplog):
     new = make_scores(50, seed=1, effect=3)
-    for risk, everyone in ((1 / 61, False), (0.01, True)):
+    for risk, everyone in ((1 / 31, False), (0.01, True)):
         model = latentjax.train(make_scores(effect=3), **score_options, referral_risk=risk)
         assert latentjax.predict(model, new)["refer"].all() == everyone == ("train on 99 subjects" in caplog.text)

@@ -22,6 +22,8 @@ def read_results(folder):
         raise ValueError(constant)
 
     assert {path.name for path in folder.iterdir()} - {"training_log.csv"} == {
+        "figures",
+        "tables",
         "metrics.json",
         "predictions.csv",
         "report.html",
@@ -61,24 +63,35 @@ def test_the_figures_can_be_recomputed_from_the_predictions(validated):
     def over_repeats(score, rows=predictions):
         return pytest.approx(np.mean([score(repeat) for _, repeat in rows.groupby("repeat")]))
 
+    def auc_within(column, strata, rows=predictions):
+        def weighted(repeat):
+            groups = [group for _, group in repeat.groupby(strata) if group["label"].nunique() == 2]
+            weights = [group["label"].value_counts().prod() / len(group) for group in groups]
+            return np.average([auc_of(column)(group) for group in groups], weights=weights)
+
+        return over_repeats(weighted, rows)
+
     def auc_of(column):
         return lambda rows: roc_auc_score(rows["label"] == "ill", rows[column])
 
-    assert metrics["network"]["pooled_auc"]["value"] == over_repeats(auc_of("p_ill"))
-    assert metrics["single"]["pooled_auc"]["value"] == over_repeats(auc_of("single_ill"))
-    # The two sites are of one size, and so weigh the same.
-    within = predictions.groupby(["repeat", "site"]).apply(auc_of("p_ill")).mean()
-    assert metrics["network"]["auc"]["value"] == pytest.approx(within)
+    assert metrics["network"]["pooled_auc"]["value"] == auc_within("p_ill", "fold")
+    assert metrics["single"]["pooled_auc"]["value"] == auc_within("single_ill", "fold")
+    assert metrics["network"]["auc"]["value"] == auc_within("p_ill", ["fold", "site"])
     for method, column in {"network": "predicted", "prototype": "prototype_label", "vote": "vote"}.items():
         expected = over_repeats(lambda rows, at=column: balanced_accuracy_score(rows["label"], rows[at]))
         assert metrics[method]["balanced_accuracy"]["value"] == expected
     north = predictions[predictions["subject"].str[-3:].astype(int) % 8 < 4]
-    assert metrics["subgroups"]["site"]["n"]["network"]["auc"]["value"] == over_repeats(auc_of("p_ill"), north)
+    assert metrics["subgroups"]["site"]["n"]["network"]["auc"]["value"] == auc_within("p_ill", "fold", north)
     right, kept = predictions["predicted"] == predictions["label"], ~predictions["refer"]
     assert metrics["referral"]["accuracy_of_rest"]["value"] == pytest.approx(right[kept].mean())
     assert metrics["referral"]["curve"][0]["accuracy"] == metrics["network"]["accuracy"]
     counts = pd.crosstab(predictions["label"], predictions["predicted"]) / 2
-    assert metrics["confusion"]["network"] == counts.to_numpy().tolist()
+    confusion = np.array(metrics["confusion"]["network"])
+    assert (
+        confusion.dtype == int
+        and confusion.sum(axis=1).tolist() == [24, 24]
+        and abs(confusion - counts).max(axis=None) <= 0.5
+    )
     assert set(metrics["baselines"]) == {
         "majority",
         "logistic_regression",
@@ -170,7 +183,7 @@ def test_scans_are_scored_with_each_modality_alone(scan_model, new_phantom, rand
     brier = ((alone[f"p_{positive}"] - (alone["label"] == positive)) ** 2).mean()
     assert metrics["baselines"]["only_mri"]["figures"]["brier"]["value"] == pytest.approx(brier, abs=1e-6)
     assert result.metrics["synthetic"] and set(metrics["baselines"]) == {"majority", "only_dat", "only_mri"}
-    assert page.count("<img") == 4 * len(scan_model.prototypes.cards)
+    assert page.count("data:image/jpeg") == 4 * len(scan_model.prototypes.cards)
     assert random_weights not in page and str(new_phantom) not in page
 
 

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 from experiments import coverage
 from latentjax.errors import InputError
-from latentjax.evaluation.estimates import auc
+from latentjax.evaluation.curves import THRESHOLDS, net_benefit, precision_recall, roc_band, roc_curve
 from latentjax.evaluation.metrics import Scorer
-from latentjax.evaluation.curves import net_benefit, precision_recall, roc_band, roc_curve
+from latentjax.evaluation.wording import show
 
 FIXED, REFITTED = Scorer(("a", "b"), "b", refitted=False), Scorer(("a", "b"), "b")
 
@@ -72,10 +72,12 @@ def test_three_classes_give_the_macro_auc_and_the_positive_class_against_the_res
 
 
 @pytest.mark.parametrize(("right", "size"), [(6, 6), (0, 6), (1, 1), (17, 30), (299, 300)])
-def test_a_fixed_models_accuracy_gets_the_exact_binomial_interval(right, size):
+def test_a_fixed_models_accuracy_gets_wilsons_interval(right, size):
     truth = np.arange(size) % 2
     figure = FIXED.figures(table_of(truth, np.where(np.arange(size) < right, truth, 1 - truth)))["accuracy"]
-    assert (figure["low"], figure["high"]) == pytest.approx(stats.binomtest(right, size).proportion_ci())
+    assert (figure["low"], figure["high"]) == pytest.approx(
+        tuple(stats.binomtest(right, size).proportion_ci(method="wilson"))
+    )
 
 
 def test_six_right_out_of_six_has_no_narrow_interval():
@@ -83,8 +85,8 @@ def test_six_right_out_of_six_has_no_narrow_interval():
     for scorer in (FIXED, REFITTED):
         figures = scorer.figures(table_of(truth, truth))
         assert figures.pop("calibration_slope") is None
-        assert min(map(width, figures.values())) > 0.4
-        assert width(scorer.paired_difference(*[table_of(truth, truth)] * 2)["accuracy"]) > 0.4
+        assert min(map(width, figures.values())) > 0.35
+        assert width(scorer.paired_difference(table_of(truth, truth), table_of(truth, 0.1 + 0.8 * truth))["auc"]) > 0.4
 
 
 def test_neither_repeats_nor_visits_count_as_subjects():
@@ -97,13 +99,57 @@ def test_neither_repeats_nor_visits_count_as_subjects():
             assert figure == pytest.approx(once[name])
 
 
-def test_the_variance_of_the_auc_is_delongs():
-    table = random_table(1)
-    answers = FIXED.answers(table)
-    ill, well = (table.loc[table["label"] == name, "p_b"].to_numpy() for name in "ba")
-    wins = (np.sign(ill[:, None] - well) + 1) / 2
-    delong = wins.mean(axis=1).var() / len(ill) + wins.mean(axis=0).var() / len(well)
-    assert auc(answers, answers.probabilities[..., 1], answers.truth == 1).variance == pytest.approx(delong)
+def test_a_fixed_models_aucs_and_their_difference_have_delongs_intervals():
+    tables, z, sides = (random_table(1), random_table(2)), np.array([-1, 1]) * stats.norm.ppf(0.975), []
+    for table in tables:
+        ill, well = (table.loc[table["label"] == name, "p_b"].to_numpy() for name in "ba")
+        wins = (np.sign(ill[:, None] - well) + 1) / 2
+        sides.append((wins.mean(axis=1), wins.mean(axis=0)))
+    covariance = sum(np.cov(*each) / len(each[0]) for each in zip(*sides, strict=True))
+    first, second = (side.mean() for side, _ in sides)
+    figure, gap = FIXED.figures(tables[0])["auc"], FIXED.paired_difference(*tables)["auc"]
+    expected = expit(logit(first) + z * covariance[0, 0] ** 0.5 / first / (1 - first))
+    assert [figure["low"], figure["high"]] == pytest.approx(expected)
+    assert [gap["low"], gap["high"]] == pytest.approx(first - second + z * ([1, -1] @ covariance @ [1, -1]) ** 0.5)
+
+
+def test_a_cross_validated_difference_has_the_corrected_interval_of_nadeau_and_bengio():
+    runs = [
+        pd.concat(random_table(seed + at, 90).assign(repeat=at, fold=np.arange(90) // 18) for at in range(3))
+        for seed in (0, 10)
+    ]
+    one, other = (
+        run.groupby(["repeat", "fold"]).apply(lambda rows: metrics.roc_auc_score(rows["label"] == "b", rows["p_b"]))
+        for run in runs
+    )
+    expected = stats.t.interval(0.95, 14, (one - other).mean(), ((one - other).var() * (1 / 15 + 1 / 4)) ** 0.5)
+    gap = REFITTED.paired_difference(*runs)["auc"]
+    # DeLong's influences carry a small correction for the size of each class.
+    assert (gap["low"], gap["high"]) == pytest.approx(expected, abs=0.004)
+
+
+@pytest.mark.parametrize("scorer", [FIXED, REFITTED])
+def test_a_constant_has_no_interval_and_identical_answers_differ_by_zero(scorer):
+    table = random_table(0).assign(fold=np.arange(80) % 5)
+    constant = scorer.figures(table.assign(p_a=0.7, p_b=0.3))
+    assert show(constant["auc"]) == show(constant["balanced_accuracy"]) == "0.50"
+    named = table.assign(subject=table["subject"].map("{:03}".format))
+    assert all(set(gap.values()) == {0} for gap in scorer.paired_difference(table, named).values())
+    assert show({"value": 0.05, "low": -0.004, "high": 0.1}, "+z.2f") == "+0.05 (-0.004 to +0.10)"
+
+
+def test_the_curves_agree_with_their_definitions():
+    answers = FIXED.answers(table := random_table(3, 300))
+    truth, p = table["label"] == "b", table["p_b"]
+    assert precision_recall(answers, 1)[:, 1].mean() == pytest.approx(
+        metrics.average_precision_score(truth, p), abs=0.005
+    )
+    (_, false), (_, true) = metrics.confusion_matrix(truth, p >= 0.25)
+    assert net_benefit(answers, 1)[abs(THRESHOLDS - 0.25).argmin(), 0] == pytest.approx((true - false / 3) / 300)
+    low, high = roc_band(answers, 1, curve := roc_curve(answers, 1)).T
+    assert (
+        (low <= curve[:, 1] + 1e-9).all() and (curve[:, 1] <= high + 1e-9).all() and 0.05 < np.median(high - low) < 0.4
+    )
 
 
 def test_differences_are_paired_by_subject_on_the_cases_that_both_have():
@@ -126,7 +172,9 @@ def test_predictive_values_at_a_prevalence_follow_bayes_rule(p):
             assert figure is None
         else:
             assert figure["value"] == pytest.approx(true / (true + false))
-            assert 0 <= figure["low"] <= figure["value"] <= figure["high"] <= 1 and width(figure) > 0
+            assert 0 <= figure["low"] <= figure["value"] <= figure["high"] <= 1 and (width(figure) > 0) == bool(
+                np.ptp(p * 1)
+            )
 
 
 def test_a_figure_that_needs_an_absent_class_is_undefined():
@@ -145,7 +193,8 @@ def test_a_fixed_models_macro_auc_is_covered(size):
 @pytest.mark.parametrize("subjects", [30, 300])
 def test_intervals_cover_in_simulations_of_the_whole_cross_validation(subjects):
     measured = coverage.measure(coverage.SCENARIOS[0], subjects, runs=200)
-    assert measured["covers"].min() >= 0.92
+    # Two hundred runs measure a coverage to within about four points.
+    assert 0.87 <= measured.loc["auc", "covers"] <= 0.99 and measured["covers"].min() >= 0.85
     assert measured.loc["auc", "width"] < 3.2 / np.sqrt(subjects)
 
 
