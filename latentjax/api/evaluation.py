@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from latentjax.api.adaptation import check_unseen_by_teachers
-from latentjax.api.inputs import at_operating_point, open_data, open_model, open_study
+from latentjax.api.inputs import at_operating_point, open_data, open_model, open_study, with_positive
 from latentjax.api.running import open_run
 from latentjax.checks.fingerprints import check_unseen
 from latentjax.config.decision import OperatingPoint
@@ -35,7 +35,7 @@ from latentjax.evaluation.wording import as_text
 from latentjax.features.covariates import values_of
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 from latentjax.storage.folders import identity
-from latentjax.training.study import Study, choose_positive, label_cases
+from latentjax.training.study import Study, label_cases
 
 log = logging.getLogger(__name__)
 
@@ -70,11 +70,9 @@ def evaluate(
     data = as_data(data, options)
     scoring_options, point, reading = split_options(options, Scoring, OperatingPoint, Reading)
     scoring = Scoring(**scoring_options)
-    model = open_model(model, weights)
-    # Release 0.1.0 stored a class chosen by the alphabet where the names did not settle it.
-    named = model.settings.positive if positive is None else str(positive)
-    positive = choose_positive(model.classes, named, model.reading.label)
-    stored, model = identity(model), at_operating_point(replace(model, positive=positive), point)
+    stored = open_model(model, weights)
+    model = at_operating_point(with_positive(stored, positive), point)
+    positive = model.positive
     scorer = Scorer(model.classes, positive, refitted=False, prevalence=scoring.prevalence)
     cohort, examples = open_data(model, data, reading, "test")
     labels = label_cases(cohort, model.classes)
@@ -99,7 +97,7 @@ def evaluate(
     elif covariates:
         log.warning("A class has too few subjects to show what the inputs add to the covariates.")
     further = {"permutation_test": test, "covariates": added, "learning_curve": None}
-    further |= provenance(replace(model, reading=used), cohort, examples, stored)
+    further |= provenance(replace(model, reading=used), cohort, examples, identity(stored))
     metrics = summarise(scorer, cohort, table, {"kind": "fixed_model"}, baselines, used.subgroups, further)
     if out is not None:
         _write(out, metrics, scorer, cohort, table, model, [Tested(model.prototypes.cards, diagnoses)])

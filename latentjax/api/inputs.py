@@ -33,7 +33,7 @@ from latentjax.runtime import machine
 from latentjax.runtime.outputs import PathLike
 from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
-from latentjax.training.study import Study, check_labels, prepare, refuse_continuous_label
+from latentjax.training.study import Study, check_labels, choose_positive, prepare, refuse_continuous_label
 
 # These options describe how one file was saved, so a model's values are not applied to new data.
 OWN_TO_FILE = ("sheet", "decimal", "encoding")
@@ -175,6 +175,12 @@ def read_for_model(model: Model, data: Source, options: Mapping[str, Any]) -> tu
     cohort = read_cohort(data, reading, columns)
     require_facts(cohort, covariates=[*needed, *changes.get("covariates", ())], subgroups=changes.get("subgroups", ()))
     return align_cohort(cohort, preprocessor.aligned, reading), reading
+
+
+def with_positive(model: Model, positive: str | None) -> Model:
+    """Release 0.1.0 stored a class chosen by the alphabet where the names did not settle it, so it is chosen again."""
+    named = model.settings.positive if positive is None else str(positive)
+    return dataclasses.replace(model, positive=choose_positive(model.classes, named, model.reading.label))
 
 
 def at_operating_point(model: Model, options: dict[str, Any], prevalence: float | None = None) -> Model:

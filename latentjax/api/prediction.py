@@ -1,19 +1,17 @@
 """`predict`."""
 
-import dataclasses
 from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
 
-from latentjax.api.inputs import at_operating_point, open_data, open_model
+from latentjax.api.inputs import at_operating_point, open_data, open_model, with_positive
 from latentjax.config.evaluation import Scoring
 from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import at_prevalence, diagnose
 from latentjax.errors import InputError
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
-from latentjax.training.study import match_class
 
 
 def predict(
@@ -38,8 +36,7 @@ def predict(
     check_free(page)
     data = as_data(data, options)
     model, prevalence = open_model(model, weights), Scoring(prevalence=prevalence).prevalence
-    if positive is not None:
-        model = dataclasses.replace(model, positive=match_class(str(positive), model.classes))
+    model = with_positive(model, positive)
     if prevalence and model.positive is None:
         raise InputError(f"--prevalence is that of one class. Name it with --positive: {', '.join(model.classes)}.")
     model = at_operating_point(model, options, prevalence)
