@@ -111,12 +111,12 @@ def show(figure: Figure | None, form: str = "z.2f") -> str:
 
 
 def number(value: float, form: str) -> str:
-    """With more digits where `form` would hide that it is not zero, since the sign of a limit is its whole point."""
-    found = re.fullmatch(r"(.*)\.(\d)([f%])", form)
-    for digits in range(int(found[2]), 6) if found and abs(value) > 1e-9 else ():
-        if found and re.search("[1-9]", text := format(value, f"{found[1]}.{digits}{found[3]}")):
-            return text
-    return format(value, form.replace("z", "") if abs(value) > 1e-9 else form)
+    """With more digits where `form` would round it to 0 or to 1, since a limit's side of those is its whole point."""
+    if (found := re.fullmatch(r"(.*)\.(\d)([f%])", form)) is None or not 1e-9 < abs(value) < 1 - 1e-9:
+        return format(value, form)
+    hidden = 2 * (found[3] == "%")
+    digits = next((count for count in range(int(found[2]), 5) if 0 < round(abs(value), count + hidden) < 1), 5)
+    return format(value, f"{found[1].replace('z', '')}.{digits}{found[3]}")
 
 
 def cited_methods(refitted: bool, by_site: bool) -> str:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 INK, SOFT, ACCENT, GUIDE = "#1c2733", "#566371", "#17456e", "#9aa5b1"
 # In inches. Margins are set by hand, as matplotlib's own layout takes as long as the drawing.
-WIDTH, PLOT, LINE, TOP, RIGHT = 4.8, 3.1, 0.15, 0.38, 0.15
+WIDTH, PLOT, LINE, TOP, RIGHT = 4.8, 3.1, 0.15, 0.38, 0.22
 STYLE = {
     "font.size": 9,
     "font.family": "sans-serif",
@@ -35,7 +35,7 @@ class Plot(NamedTuple):
     title: str
     legend: str
     draw: Callable[[Axes], None]
-    left: float = 0.65
+    left: float = 0.7
     below: float = 0.5
     height: float = PLOT
 
@@ -71,7 +71,7 @@ def key(axes: Axes, entries: list[tuple[Any, str]], place: Any) -> None:
         handles, columns = [handle for handle, _ in entries], -(-len(entries) // 14)
         legend = axes.legend(
             handles,
-            ["x"] * len(entries),
+            ["x" * len(short(label, 44)) for _, label in entries],
             loc=place,
             fontsize=8 / columns**0.5,
             ncols=columns,

@@ -111,7 +111,7 @@ def latent_plot(space: Mapping[str, Any], labels: Sequence[str], colours: Mappin
             ylabel=f"Second component ({second:.0%})",
         )
         axes.set_aspect("equal", "datalim")
-        key(axes, entries, "upper right")
+        key(axes, entries, "best")
 
     legend = "A flat view of how the network sees people. Numbers are prototypes, and dots tested subjects by label."
     trained = " Faint rings were trained on, so they separate better than new people do." * (not space["tested"].all())
@@ -160,7 +160,7 @@ def _precision_recall(answers: Answers, curved: Curved, axes: Axes) -> None:
         axes.axhline(
             np.average(answers.truth == code, weights=answers.weights), ls="--", color=colour, lw=0.8, alpha=0.6
         )
-    key(axes, entries, "lower left")
+    key(axes, entries, "best")
 
 
 def _decision_curve(answers: Answers, curved: Curved, axes: Axes) -> None:
@@ -173,7 +173,7 @@ def _decision_curve(answers: Answers, curved: Curved, axes: Axes) -> None:
     entries += [(dashed, "Act on everyone"), (axes.axhline(0, color=GUIDE, lw=1), "Act on nobody")]
     axes.set(xlim=(0, 1), ylim=(-0.15 * top, 1.1 * top), xlabel="Threshold probability", ylabel="Net benefit")
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    key(axes, entries, "upper right")
+    key(axes, entries, "best")
 
 
 def _calibration(curve: Sequence[Mapping[str, Any]], axes: Axes) -> None:

@@ -136,6 +136,7 @@ def test_a_constant_has_no_interval_and_identical_answers_differ_by_zero(scorer)
     named = table.assign(subject=table["subject"].map("{:03}".format))
     assert all(set(gap.values()) == {0} for gap in scorer.paired_difference(table, named).values())
     assert show({"value": 0.05, "low": -0.004, "high": 0.1}, "+z.2f") == "+0.05 (-0.004 to +0.10)"
+    assert show({"value": 0.998, "low": 0.97, "high": 1.0}) == "0.998 (0.97 to 1.00)"
 
 
 def test_the_curves_agree_with_their_definitions():
