@@ -79,7 +79,7 @@ def as_text(comparison: Mapping[str, Any]) -> str:
 
 
 def _keys(table: pd.DataFrame) -> pd.MultiIndex:
-    return pd.MultiIndex.from_frame(table.reindex(columns=["subject", "visit"]).fillna("").astype(str))
+    return pd.MultiIndex.from_frame(table.reindex(columns=["subject", "visit"], fill_value="").astype("str").fillna(""))
 
 
 def _shared(names: tuple[str, ...], tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
