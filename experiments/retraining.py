@@ -118,7 +118,7 @@ def measure(study: Study, division: Division, first: Model, model: Model) -> dic
     for name in ("new", "old_test", "new_test"):
         table = diagnose(model, *_group(study, getattr(division, name))).table
         figures[name] = (table["predicted"] == table["label"]).groupby(table["subject"]).mean().mean()
-    if model.prototypes.count_under(first.prototypes.identity):
+    if first.prototypes.identity in model.prototypes.identities:
         record, _ = verify(first, model, _group(study, division.new), _group(study, division.old))
         figures["worst_drift"] = max(one["drift"] for one in record["exemplars"])
         figures["old_kept"] = 1 - record["old"]["changed_prototype"] / record["old"]["subjects"]

@@ -12,6 +12,7 @@ _MODULES = {
     "api.training": "train save_model",
     "api.checkpoints": "load_checkpoint",
     "api.prediction": "predict",
+    "api.explanation": "explain",
     "api.evaluation": "evaluate cross_validate",
     "api.comparison": "compare",
     "api.annotation": "annotate",

@@ -111,6 +111,13 @@ def on_coarse_grid(voxels: np.ndarray) -> np.ndarray:
     return grid
 
 
+def voxel_names(at: int | np.integer) -> str:
+    """What one of a brain's `voxels` measures, and where."""
+    masks, places = regions(), template().places[::2, ::2, ::2]
+    place = np.concatenate([places[masks.values], places[masks.volumes]])[at].astype(int)
+    return f"{'signal' if at < masks.values.sum() else 'local volume'} at MNI {', '.join(map(str, place))}"
+
+
 def _local_volumes(warp: np.ndarray) -> np.ndarray:
     """The warp's Jacobian determinant, which holds the atrophy that the warp has taken out of the values."""
     slopes = np.array(np.gradient(warp, COARSE_MM, axis=(1, 2, 3))) + np.eye(3, dtype=np.float32)[..., None, None, None]

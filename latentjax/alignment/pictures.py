@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from latentjax.alignment.brains import CHECKED_MM, checked_planes
-from latentjax.alignment.template import CORNER_MM, SHAPE, STEP_MM, striatum, template
+from latentjax.alignment.template import COARSE_MM, COARSE_SHAPE, CORNER_MM, SHAPE, STEP_MM, striatum, template
 from latentjax.data.cohort import IMAGE_SIZE
 from latentjax.data.slice_prints import looks_of
 
@@ -38,6 +38,17 @@ def mosaics(image: np.ndarray) -> np.ndarray:
     )
 
 
+def from_mosaics(maps: np.ndarray) -> np.ndarray:
+    """Amounts on the `mosaics`, `[4, rows, columns]` at any resolution, as amounts on the coarse grid."""
+    side, grid = (TILE[1].stop - TILE[1].start) // 2, np.zeros(COARSE_SHAPE, np.float32)
+    scale = 2 * side / maps.shape[1]
+    fine = ndimage.zoom(maps, (1, scale, scale), order=1, mode="nearest", grid_mode=True) / scale**2
+    tiles = fine.reshape(-1, 2, side, 2, side).transpose(4, 2, 0, 1, 3).reshape(side, side, -1)[::-1, ::-1]
+    apart = (HEIGHTS_MM.reshape(-1, 1) - CORNER_MM[2]) / COARSE_MM - np.arange(COARSE_SHAPE[2])
+    grid[:side, TILE[1].start // 2 : TILE[1].stop // 2] = tiles @ (1 - abs(apart)).clip(0)
+    return grid
+
+
 @functools.cache
 def shared_looks() -> np.ndarray:
     """What the mosaics of all aligned brains have in common, which would make any two people look like copies."""
@@ -48,10 +59,9 @@ def shared_looks() -> np.ndarray:
     return np.linalg.qr(np.stack(looks, axis=-1))[0]
 
 
-def brain_views(image: np.ndarray, place: Sequence[float]) -> list[np.ndarray]:
-    """The coronal, axial and sagittal plane of a brain's `image` through an MNI `place`, with their sides marked."""
-    grid = on_grid(image, template().brain)
-    return [_marked(_plane(grid, axis, place), axis) for axis in (1, 2, 0)]
+def planes_of(grid: np.ndarray, axis: int) -> np.ndarray:
+    """Every plane across `axis` of the grid or the coarse grid, as a radiologist views it. See `SIDES`."""
+    return np.moveaxis(grid, axis, 0)[:, ::-1, ::-1].swapaxes(1, 2)
 
 
 def outlined_views(planes: np.ndarray) -> list[np.ndarray]:
@@ -68,7 +78,7 @@ def outlined_views(planes: np.ndarray) -> list[np.ndarray]:
 
 def _plane(grid: np.ndarray, axis: int, place: Sequence[float]) -> np.ndarray:
     """As a radiologist views it, at one pixel to the millimetre."""
-    plane = grid.take(round((place[axis] - CORNER_MM[axis]) / STEP_MM), axis)[::-1, ::-1].T
+    plane = planes_of(grid, axis)[round((place[axis] - CORNER_MM[axis]) / STEP_MM)]
     picture = Image.fromarray(np.ascontiguousarray(plane))
     picture = picture.resize((STEP_MM * picture.width, STEP_MM * picture.height), Image.Resampling.BICUBIC)
     square = Image.new("L", (IMAGE_SIZE, IMAGE_SIZE))

@@ -88,6 +88,23 @@ def blurred(values: Any, blur_mm: float) -> Any:
     return along_axes(values, [_blur(size, blur_mm / COARSE_MM) for size in COARSE_SHAPE])
 
 
+def peak_of(values: np.ndarray) -> tuple[int, ...]:
+    """The MNI place of the largest value on the coarse grid."""
+    return tuple((COARSE_MM * np.array(np.unravel_index(values.argmax(), COARSE_SHAPE)) + CORNER_MM).tolist())
+
+
+def as_nifti(values: np.ndarray) -> Any:
+    """Values on the coarse grid as an image that says it is in MNI space."""
+    import nibabel
+
+    image = nibabel.Nifti1Image(values.astype(np.float32), None)
+    affine = nibabel.affines.from_matvec(COARSE_MM * np.eye(3), CORNER_MM)
+    image.set_sform(affine, "mni")
+    image.set_qform(affine, "mni")
+    image.header.set_xyzt_units("mm")
+    return image
+
+
 def along_axes(values: Any, matrices: Sequence[Any]) -> Any:
     """The last three axes of a NumPy or JAX array, each under its matrix `[new size, old size]`."""
     *lead, _, _, _ = values.shape

@@ -19,6 +19,7 @@ from latentjax.config.options import split_options, take_options
 from latentjax.config.reading import Reading
 from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, as_data
+from latentjax.data.splits import Split
 from latentjax.diagnosis.fitting import Fitted
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
@@ -26,12 +27,14 @@ from latentjax.errors import InputError
 from latentjax.evaluation.added_value import Stage, added_value, fixed_stages, stage_of
 from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
 from latentjax.evaluation.cross_validation import Repeats, Tested, join_folds, make_splits, run_folds
+from latentjax.evaluation.importance import Reliance, importance_of, joined_maps, reliance_of
 from latentjax.evaluation.learning_curve import learning_curve
 from latentjax.evaluation.metrics import Scorer, with_sites
 from latentjax.evaluation.permutation import permute, permute_and_refit
 from latentjax.evaluation.provenance import provenance
 from latentjax.evaluation.summary import Metrics, summarise
 from latentjax.evaluation.wording import as_text
+from latentjax.explanation.maps import write_maps
 from latentjax.features.covariates import values_of
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 from latentjax.storage.folders import identity
@@ -96,11 +99,23 @@ def evaluate(
         added = added_value(replace(scorer, refitted=True), cohort, labels, covariates, stages)
     elif covariates:
         log.warning("A class has too few subjects to show what the inputs add to the covariates.")
+    # A fixed model's training subjects are gone, so the tested ones lend each other their inputs.
+    reliance = [reliance_of(model, examples, labels, Split(cases, cases), diagnoses)] if scoring.importance else []
     further = {"permutation_test": test, "covariates": added, "learning_curve": None}
+    further |= {"importance": importance_of(scorer, table, reliance)}
     further |= provenance(replace(model, reading=used), cohort, examples, identity(stored))
     metrics = summarise(scorer, cohort, table, {"kind": "fixed_model"}, baselines, used.subgroups, further)
     if out is not None:
-        _write(out, metrics, scorer, cohort, table, model, [Tested(model.prototypes.cards, diagnoses)])
+        _write(
+            out,
+            metrics,
+            scorer,
+            cohort,
+            table,
+            joined_maps(reliance),
+            model,
+            [Tested(model.prototypes.cards, diagnoses)],
+        )
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
@@ -123,7 +138,7 @@ def _cross_validate(study: Study, folding: Folding, scoring: Scoring, out: Path 
     if study.reading.covariates and not study.settings.inner_folds:
         raise InputError("--covariates weighs the network's answer in the inner folds. Leave --inner_folds=0 out.")
     repeats = make_splits(study, folding)
-    table, first, tested, stages = _run(study, repeats)
+    table, first, tested, stages, reliance = _run(study, repeats, scoring.importance)
     table = with_sites(table, study.cohort)
     baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
     test = None
@@ -140,19 +155,32 @@ def _cross_validate(study: Study, folding: Folding, scoring: Scoring, out: Path 
         "permutation_test": test,
         "covariates": added_value(scorer, study.cohort, study.labels, covariates, stages) if covariates else None,
         "learning_curve": learning_curve(scorer, study, repeats, table) if folding.learning_curve else None,
+        "importance": importance_of(scorer, table, reliance),
         **provenance(first.model, study.cohort, study.examples, None),
     }
     metrics = summarise(scorer, study.cohort, table, design, baselines, study.reading.subgroups, further)
     if out is not None:
         training = study.labels.labelled(repeats[0][0].train)
         trained_on = diagnose(first.model, study.cohort, first.trained.examples, training)
-        _write(out, metrics, scorer, study.cohort, table, first.model, tested, trained_on)
+        _write(
+            out,
+            metrics,
+            scorer,
+            study.cohort,
+            table,
+            joined_maps(reliance),
+            first.described(study.cohort),
+            tested,
+            trained_on,
+        )
     return Evaluation(table.reset_index(drop=True), metrics)
 
 
-def _run(study: Study, repeats: Repeats) -> tuple[pd.DataFrame, Fitted, list[Tested], list[Stage]]:
-    """The predictions; for the report, the first fold's model and the first repeat's tests; and any stages."""
-    tables, tested, stages = [], [], []
+def _run(
+    study: Study, repeats: Repeats, importance: bool
+) -> tuple[pd.DataFrame, Fitted, list[Tested], list[Stage], list[Reliance]]:
+    """The predictions; for the report, the first fold's model and the first repeat's tests; any stages and reliance."""
+    tables, tested, stages, reliance = [], [], [], []
     for at, fold in enumerate(run_folds(study, repeats)):
         tables.append(fold.table)
         if at == 0:
@@ -161,14 +189,27 @@ def _run(study: Study, repeats: Repeats) -> tuple[pd.DataFrame, Fitted, list[Tes
             tested.append(Tested(fold.fitted.model.prototypes.cards, fold.diagnoses))
         if study.reading.covariates:
             stages.append(stage_of(fold, len(study.cases)))
-    return join_folds(tables), first, tested, stages
+        if importance:
+            repeat, number = divmod(at, len(repeats[0]))
+            model, examples = fold.fitted.model, fold.fitted.trained.examples
+            reliance.append(reliance_of(model, examples, study.labels, repeats[repeat][number], fold.diagnoses, repeat))
+    return join_folds(tables), first, tested, stages, reliance
 
 
-def _write(out: PathLike, metrics: Metrics, scorer: Scorer, cohort: Cohort, table: pd.DataFrame, *shown: Any) -> None:
+def _write(
+    out: PathLike,
+    metrics: Metrics,
+    scorer: Scorer,
+    cohort: Cohort,
+    table: pd.DataFrame,
+    maps: dict[str, np.ndarray],
+    *shown: Any,
+) -> None:
     from latentjax.report.evaluation_page import write_report  # Slow to import.
 
     with staged(out) as folder:
         folder.mkdir()
         write_csv(table, folder / "predictions.csv")
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), encoding="utf-8")
-        write_report(folder, metrics, scorer, cohort, table, *shown)
+        write_maps(maps, folder)
+        write_report(folder, metrics, scorer, cohort, table, maps, *shown)

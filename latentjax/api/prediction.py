@@ -7,10 +7,12 @@ import pandas as pd
 
 from latentjax.api.inputs import at_operating_point, open_data, open_model, with_positive
 from latentjax.config.evaluation import Scoring
+from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, as_data
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import at_prevalence, diagnose
 from latentjax.errors import InputError
+from latentjax.explanation.attributions import attribute
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 
 
@@ -28,7 +30,7 @@ def predict(
 ) -> pd.DataFrame:
     """A row for each subject (or visit) of `data`, also written to the new CSV file `out`.
 
-    `page` is a new HTML file that shows each subject beside the nearest exemplar. With `prevalence`, the
+    `page` is a new HTML file with each answer, its reasons and the nearest exemplar. With `prevalence`, the
     probabilities are for a population in which that share is of the `positive` class. `options` are fields of
     `OperatingPoint`, and of `Reading` for where `data` differs from the training data.
     """
@@ -47,15 +49,22 @@ def predict(
     table = diagnoses.answers
     if latents:
         table = table.join(pd.DataFrame(diagnoses.latents).rename(columns=lambda at: f"latent_{at + 1}"))
-    diagnosed = set(cohort.subjects)
-    if unread := [item for item in cohort.left_out if item.subject and item.subject not in diagnosed]:
-        rows = pd.DataFrame([{"subject": item.subject, "refer": True, "refer_reason": item.why} for item in unread])
-        table = pd.concat([table.astype({"prototype": "Int64"}), rows.drop_duplicates("subject")], ignore_index=True)
+    table = with_unread(table, cohort)
     with ExitStack() as outputs:
         if out is not None:
             write_csv(table, outputs.enter_context(staged(out)))
         if page is not None:
-            from latentjax.report.pages import write_subjects_page
+            from latentjax.report.subjects_page import write_subjects_page
 
-            write_subjects_page(model, cohort, examples, diagnoses, outputs.enter_context(staged(page)))
+            reasons = attribute(model, examples, diagnoses)
+            write_subjects_page(model, examples, diagnoses, table, reasons, outputs.enter_context(staged(page)))
     return table
+
+
+def with_unread(table: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """With a last row, which refers them, for each subject who could not be read."""
+    diagnosed = set(cohort.subjects)
+    if not (unread := [item for item in cohort.left_out if item.subject and item.subject not in diagnosed]):
+        return table
+    rows = pd.DataFrame([{"subject": item.subject, "refer": True, "refer_reason": item.why} for item in unread])
+    return pd.concat([table.astype({"prototype": "Int64"}), rows.drop_duplicates("subject")], ignore_index=True)

@@ -44,6 +44,12 @@ def predict(**options: Any) -> None:
     _print(f"{counts}; {table['refer'].sum()} of {len(table)} referred. Wrote {options['out']}.", "synthetic" in table)
 
 
+def explain(**options: Any) -> None:
+    """Show which scores and which parts of the scans drove each answer."""
+    result = latentjax.explain(**options)
+    _print(f"{result}\nWrote {options['out']}. Open explanation.html there.", "synthetic" in result.predictions)
+
+
 def evaluate(**options: Any) -> None:
     """Score a model on new subjects."""
     _print_evaluation(latentjax.evaluate(**options), options["out"])
@@ -97,9 +103,9 @@ def _print_evaluation(result: Any, folder: str) -> None:
 def _print_prototypes(model: Any, folder: str) -> None:
     width = max(5, *map(len, model.classes))
     _print(f"prototype  {'label':<{width}}  share  purity  subjects  annotation", model.synthetic)
-    for number, card in enumerate(model.prototypes.cards, start=1):
+    for number, (card, caption) in enumerate(zip(model.prototypes.cards, model.captions, strict=True), start=1):
         figures = f"{card.share:5.0%}  {card.purity:6.0%}  {card.subjects:8}"
-        print(f"{number:9}  {card.label:<{width}}  {figures}  {card.caption}".rstrip())
+        print(f"{number:9}  {card.label:<{width}}  {figures}  {caption}".rstrip())
     print(f"Wrote {folder}. Open prototypes.html there to see and annotate the prototypes.")
 
 
@@ -124,9 +130,16 @@ _PREDICT = _flags(
     model=required("The model's folder."),
     data=required("Scans or a table. Labels are not needed."),
     out=required("New CSV file for the predictions."),
-    page=option(None, "New HTML file that shows each subject beside the nearest exemplar."),
+    page=option(None, "New HTML file with each answer, its reasons and the nearest exemplar."),
     latents=option(False, "Add each subject's latent, as the columns latent_1, latent_2, ..."),
     prevalence=option(None, "Give probabilities for a population in which this share is of the positive class."),
+    positive=option(None, "The class that counts as disease. Default: the model's."),
+    weights=option(None, WEIGHTS),
+)
+_EXPLAIN = _flags(
+    model=required("The model's folder."),
+    data=required("Scans or a table. Labels are not needed."),
+    out=required("New folder for attributions.csv, explanation.html and any maps."),
     positive=option(None, "The class that counts as disease. Default: the model's."),
     weights=option(None, WEIGHTS),
 )
@@ -145,7 +158,7 @@ _COMPARE = _flags(
 )
 _ANNOTATE = _flags(
     model=required("The model's folder."),
-    annotations=required("The file saved from the model's prototypes.html or report.html."),
+    annotations=required("The file saved from the model's prototypes.html, or several to merge, as in a.json,b.json."),
     out=required("New folder for the annotated model."),
 )
 _UPDATE = _flags(
@@ -172,6 +185,7 @@ COMMANDS = {
     "inspect": Command(inspect, (_INSPECT, Reading)),
     "train": Command(train, (_TRAIN, Reading, *TRAINING_GROUPS, Running)),
     "predict": Command(predict, (_PREDICT, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")),
+    "explain": Command(explain, (_EXPLAIN, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")),
     "evaluate": Command(evaluate, (_EVALUATE, Scoring, OperatingPoint, Reading), FIXED_BY_MODEL),
     "cross_validate": Command(cross_validate, (_CROSS_VALIDATE, Folding, Scoring, Reading, *TRAINING_GROUPS, Running)),
     "compare": Command(compare, (_COMPARE,)),

@@ -13,6 +13,7 @@ class Scoring(Options):
     prevalence: float | None = option(None, "Also give predictive values at this prevalence, such as 0.02.")
     permutations: int = option(0, "Test the AUC against this many shuffles of the labels, such as 199.", 0, 10_000)
     baselines: bool = option(True, "Compare with simpler methods. --nobaselines leaves them out.")
+    importance: bool = option(True, "Measure which inputs the model relies on. --noimportance leaves that out.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

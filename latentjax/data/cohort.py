@@ -31,6 +31,7 @@ class Series:
         binding_ratio: Computes the striatal binding ratio, for a DaT volume.
         volume: Decodes all of it, if it is large enough to hold a brain and its header says how it lies.
         brain: Its `brain_record`, once it is aligned. `load` then gives the brain's mosaics.
+        sides: What lies at the left and right of its slices, as in `RL`, if the file says.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Series:
     binding_ratio: Callable[[], float] | None = None
     volume: Callable[[], Volume] | None = None
     brain: np.ndarray | None = None
+    sides: str = ""
 
 
 class Unaligned(NamedTuple):

@@ -16,6 +16,7 @@ from latentjax.diagnosis.history import TrainingRecord
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Clusters, Prototypes, cluster, describe, distances
 from latentjax.diagnosis.referral import HeldOut, Referral, fit_limits, fit_runner_up
+from latentjax.diagnosis.traits import traits_of
 from latentjax.features.examples import case_weights
 from latentjax.features.population import summarise
 from latentjax.inputs.kind import EncodedCases, novelty_of
@@ -37,12 +38,29 @@ class Fitted:
     def trained(self) -> Trained:
         return self.nested[0]
 
+    def described(self, cohort: Cohort) -> Model:
+        """The model with the traits of its prototypes, which only one that is shown needs."""
+        model, labels = self.model, label_cases(cohort, self.model.classes)
+        cases, clusters = (
+            labels.labelled(self.trained.training_set.cases),
+            Clusters(model.prototypes.centroids, model.prototype_codes),
+        )
+        groups, batch = (
+            _case_distances(self.trained, clusters, cases).argmin(axis=1),
+            self.trained.examples.case_inputs(cases),
+        )
+        traits = traits_of(model.preprocessor, batch, case_weights(labels.subjects[cases]), groups, clusters.codes)
+        cards = (
+            dataclasses.replace(card, traits=own) for card, own in zip(model.prototypes.cards, traits, strict=True)
+        )
+        return dataclasses.replace(model, prototypes=dataclasses.replace(model.prototypes, cards=tuple(cards)))
+
     def finished(self, cohort: Cohort) -> Model:
         """The model with the fingerprints and summary of its training data, which only one that is kept needs."""
         examples, cases = self.trained.examples, self.trained.training_set.cases
         population = summarise(examples, label_cases(cohort, self.model.classes), cases)
         return dataclasses.replace(
-            self.model, fingerprints=(take_fingerprints(cohort, examples, cases),), population=population
+            self.described(cohort), fingerprints=(take_fingerprints(cohort, examples, cases),), population=population
         )
 
 
@@ -161,7 +179,8 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
             preprocessor, examples, rows, examples.features[SCORES][cases], case_weights(study.labels.subjects[cases])
         )
         cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
-    images = exemplar_images(final.network, preprocessor, examples, rows)
+    images, sides = exemplar_images(final.network, preprocessor, examples, rows)
+    cards = [dataclasses.replace(card, sides=one) for card, one in zip(cards, sides, strict=True)]
     return Prototypes(tuple(cards), clusters.centroids, 0.0, examples.inputs(rows), latents[places], images)
 
 

@@ -1,9 +1,14 @@
 """The records of the steps that made a model. They are fit for JSON and free of identifiers."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
+
+# Annotations stay valid while no exemplar drifts more than this part of the smallest centroid gap,
+MOST_DRIFT = 0.01
+# and this share of the old subjects keep their prototype.
+LEAST_KEPT = 0.99
 
 
 class TrainingRecord(TypedDict):
@@ -62,3 +67,42 @@ def subjects_on_cards(history: Sequence[Record]) -> int:
     """How many subjects the prototypes' cards describe: the first model's, and those that updates added."""
     first = sum(sum(record["subjects"].values()) for record in history if record["step"] == "train")
     return first + sum(record.get("subjects_counted", 0) for record in history if record["step"] == "update")
+
+
+class Standing(NamedTuple):
+    """How one card came through the updates since it was made.
+
+    Attributes:
+        drift: Its exemplar's largest, as a part of the smallest gap between centroids.
+        fault: Why its note may no longer hold, or nothing if it does.
+        proven: Whether each update could check that the old subjects kept their prototype.
+    """
+
+    updates: int = 0
+    drift: float = 0.0
+    fault: str = ""
+    proven: bool = True
+
+
+def standings(history: Sequence[Record], cards: int) -> list[Standing]:
+    """A fault stays. Writing the note anew would not bring the exemplar back to its group."""
+    found = [Standing()] * cards
+    for record in history:
+        if record["step"] != "update":
+            continue
+        old, added = record["old"], record.get("added_prototypes", ())
+        for one in (one for one in record["exemplars"] if one["prototype"] not in added):
+            was, fault = found[one["prototype"] - 1], ""
+            if not one["kept_prototype"]:
+                fault = "its exemplar moved to another prototype"
+            elif one["drift"] > MOST_DRIFT:
+                fault = f"its exemplar drifted by {one['drift']:.1%} of the smallest gap between prototypes"
+            elif old and old["subjects"] - old["changed_prototype"] < LEAST_KEPT * old["subjects"]:
+                fault = f"{old['changed_prototype']} of {old['subjects']} old subjects changed prototype"
+            elif not old and record["annotations_valid"] is False:
+                fault = "other exemplars drifted, and its subjects could not be checked"
+            proven = was.proven and record["annotations_valid"] is not None
+            found[one["prototype"] - 1] = Standing(
+                was.updates + 1, max(was.drift, one["drift"]), was.fault or fault, proven
+            )
+    return found

@@ -9,7 +9,7 @@ from latentjax.checks.fingerprints import Fingerprints
 from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.diagnosis.decision import Decision
-from latentjax.diagnosis.history import Record
+from latentjax.diagnosis.history import Record, Standing, standings
 from latentjax.diagnosis.prototypes import Prototypes
 from latentjax.diagnosis.referral import HeldOut, Referral
 from latentjax.features.population import Population
@@ -17,6 +17,8 @@ from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.network import Network
 from latentjax.transforms.calibration import Calibration
+
+IN_DOUBT = "[may no longer hold, since an update]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +71,21 @@ class Model:
     def prototype_codes(self) -> np.ndarray:
         """Each prototype's class, as a position in `classes`."""
         return np.array([self.classes.index(card.label) for card in self.prototypes.cards])
+
+    @property
+    def standings(self) -> list[Standing]:
+        """Whether each card has held through the model's updates."""
+        return standings(self.history, len(self.prototypes.cards))
+
+    @property
+    def captions(self) -> list[str]:
+        """What a prediction says of each prototype."""
+        return [
+            f"{IN_DOUBT} {note}"
+            if (note := str(card.annotation)) and standing.fault
+            else note or "not yet annotated" * card.added
+            for card, standing in zip(self.prototypes.cards, self.standings, strict=True)
+        ]
 
     def __repr__(self) -> str:
         inputs = [*self.preprocessor.modalities] + [f"{len(self.preprocessor.columns)} scores"] * bool(

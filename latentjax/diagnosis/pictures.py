@@ -9,30 +9,25 @@ import jax
 import numpy as np
 
 from latentjax.alignment.brains import on_coarse_grid
-from latentjax.alignment.template import blurred, template
-from latentjax.data.head_mask import head_alone
+from latentjax.alignment.template import blurred, peak_of
 from latentjax.diagnosis.model import Model
 from latentjax.features.examples import Examples, Source
-from latentjax.features.extraction import image_at
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.layers import Input, measure_name
 from latentjax.models.network import Network
 from latentjax.training.inference import run_on_batch
 
 
-def shown_images(network: Network, preprocessor: Preprocessor, examples: Examples, row: int) -> dict[str, np.ndarray]:
-    """For each modality that an example has: its aligned brain, or else the head in its most telling image."""
-    images = {}
+def shown_sources(network: Network, preprocessor: Preprocessor, examples: Examples, row: int) -> dict[str, Source]:
+    """For each modality that an example has: its most telling image, or any of an aligned brain's."""
+    shown = {}
     for name in preprocessor.modalities:
         if (window := examples.index[name][row])[0] >= 0:
             items = window if preprocessor.pooled else window[len(window) // 2 :][:1]
             sources = [source for item in items for part in examples.sources[name][item] for source in part]
-            if (brain := sources[0].series.brain) is not None:
-                images[name] = brain["image"]
-            else:
-                series, position, _ = _most_telling(network, examples.inputs(np.array([row])), name, sources)
-                images[name] = head_alone(image_at(series.load(), position, name in preprocessor.triplets))
-    return images
+            sources = sources[:1] if name in preprocessor.aligned else sources
+            shown[name] = _most_telling(network, examples.inputs(np.array([row])), name, sources)
+    return shown
 
 
 def _most_telling(network: Network, example: Mapping[str, Input], name: str, sources: list[Source]) -> Source:
@@ -52,8 +47,7 @@ def telling_places(model: Model) -> dict[str, tuple[int, ...]]:
         name = measure_name(modality, "voxels")
         slopes = _slopes(network.module, name, (network.params, network.constants), model.prototypes.exemplars)
         effects = np.nan_to_num(np.asarray(slopes) * model.ranges[name].width ** 2)
-        peak = blurred(on_coarse_grid(effects), 4.0).argmax()
-        places[modality] = tuple(template().places[::2, ::2, ::2].reshape(-1, 3)[peak].astype(int).tolist())
+        places[modality] = peak_of(blurred(on_coarse_grid(effects), 4.0))
     return places
 
 

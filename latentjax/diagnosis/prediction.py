@@ -95,7 +95,7 @@ def diagnose(
             "prototype": nearest + 1,
             "prototype_label": [card.label for card in cards],
             "distance": mean_apart.min(axis=1),
-            "annotation": [card.caption for card in cards],
+            "annotation": np.array(model.captions, object)[nearest],
         }
     )
     table["threshold"] = model.threshold

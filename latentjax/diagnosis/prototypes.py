@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -28,6 +28,23 @@ class Annotation:
 
 
 @dataclass(frozen=True)
+class Trait:
+    """One way in which a prototype's subjects differ from all others, or from the others `within_class`.
+
+    Attributes:
+        kind: A `mean`, the `share` that has something, or an `overall` distance between images, which has no sign.
+        effect: The difference between `group` and `others`, in standard deviations of the training subjects.
+    """
+
+    input: str
+    kind: Literal["mean", "share", "overall"]
+    effect: float
+    group: float | None
+    others: float | None
+    within_class: bool
+
+
+@dataclass(frozen=True)
 class Prototype:
     """One prototype's card. Users see prototypes numbered from 1.
 
@@ -39,6 +56,8 @@ class Prototype:
             subjects: the mean of the best Jaccard overlap. None without an inner loop.
         profile: For each score of the exemplar, its value and its z-score among the training subjects.
         added: Whether an update made it, for a group of new subjects.
+        traits: What set its group apart when it was made. None before format 5.
+        sides: For each picture of the exemplar that is not aligned, its `Series.sides`.
     """
 
     label: str
@@ -49,11 +68,8 @@ class Prototype:
     profile: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
     annotation: Annotation = Annotation()
     added: bool = False
-
-    @property
-    def caption(self) -> str:
-        """What a prediction says of it."""
-        return str(self.annotation) or "not yet annotated" * self.added
+    traits: tuple[Trait, ...] | None = None
+    sides: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +102,10 @@ class Prototypes:
         gaps = distances(self.centroids, self.centroids)
         return float(gaps[gaps > 0].min()) if gaps.any() else self.radius
 
-    def count_under(self, identity: str) -> int:
-        """How many prototypes there were when they had `identity`, before updates added any; or 0 if they never did."""
-        return next(
-            (count for count in range(len(self.cards), 0, -1) if _digest(self.centroids[:count]) == identity), 0
-        )
+    @property
+    def identities(self) -> list[str]:
+        """The `identity` of the first one, the first two and so on, as an update adds prototypes at the end."""
+        return [_digest(self.centroids[: count + 1]) for count in range(len(self.cards))]
 
 
 def _digest(centroids: np.ndarray) -> str:

@@ -43,6 +43,7 @@ class Metrics(TypedDict):
     permutation_test: dict[str, Any] | None
     covariates: dict[str, Any] | None
     learning_curve: dict[str, Any] | None
+    importance: dict[str, Any]
     settings: dict[str, Any]
     inputs: dict[str, Any]
     versions: dict[str, str]

@@ -258,6 +258,8 @@ def as_text(metrics: Mapping[str, Any]) -> str:
             lines.append(f"  {name}: {own['referred']['value']:.0%} referred; misdiagnosed and not referred: {missed}")
     if metrics["covariates"]:
         lines.append(added_value_text(metrics["covariates"]))
+    if clear := [name for name, one in metrics["importance"].items() if one["low"] > 0]:
+        lines.append(f"It relies most on: {', '.join(clear[:5])}.")
     if metrics["learning_curve"]:
         lines.append(learning_verdict(metrics["learning_curve"]))
     if test := metrics["permutation_test"]:

@@ -93,8 +93,16 @@ class Pretrained:
         return replace(self, digest="", tuned=params)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
+        return np.asarray(self._run(images)[0]).reshape(len(images), -1)
+
+    def by_place(self, images: np.ndarray) -> np.ndarray:
+        """`[batch, rows, columns, width]`: each feature before it is pooled."""
+        return self.module.by_place(np.concatenate(np.asarray(self._run(images)[1], np.float32)))
+
+    def _run(self, images: np.ndarray) -> Any:
+        """One program gives the features and the last layer, so an explanation has nothing more to compile."""
         shares = images.reshape(jax.local_device_count(), -1, *images.shape[1:])
-        return np.asarray(_compiled(self.module)(self._variables, shares)).reshape(len(images), -1)
+        return _compiled(self.module)(self._variables, shares)
 
     @functools.cached_property
     def _variables(self) -> Any:
@@ -138,4 +146,8 @@ def pretrained(options: BackboneOptions, digest: str = "", tuned: Any = None) ->
 
 @functools.cache
 def _compiled(module: Any) -> Callable[..., jax.Array]:
-    return jax.pmap(module.apply_frozen, machine.DEVICE_AXIS, in_axes=(None, 0), devices=jax.local_devices())
+    def run(variables: Any, pixels: jax.Array) -> tuple[jax.Array, jax.Array]:
+        features, kept = module.apply_frozen(variables, pixels, mutable="intermediates")
+        return features, kept["intermediates"]["last_layer"][0]
+
+    return jax.pmap(run, machine.DEVICE_AXIS, in_axes=(None, 0), devices=jax.local_devices())

@@ -98,15 +98,20 @@ def _encode(backbone: Backbone, series: Sequence[Series], triplets: bool, title:
 
 
 def extract(backbone: Backbone, images: Sequence[np.ndarray]) -> np.ndarray:
-    """Features of at most `batch_size()` images. Every batch is padded to that size, so none affects another."""
-    pixels = np.zeros((batch_size(), IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
-    pixels[: len(images)] = images
-    features = np.asarray(backbone(pixels), np.float32)
+    """Features of at most `batch_size()` images."""
+    features = np.asarray(backbone(pixels := padded_batch(images)), np.float32)
     if features.shape != (len(pixels), backbone.width):
         raise InputError(f"The backbone must give {backbone.width} features for each image, but gave {features.shape}.")
     if not np.isfinite(features[: len(images)]).all():
         raise InputError("The backbone gave features that are not finite. Check its weights (--weights).")
     return features[: len(images)]
+
+
+def padded_batch(images: Sequence[np.ndarray]) -> np.ndarray:
+    """Every batch has one size, so that no image affects another's features."""
+    pixels = np.zeros((batch_size(), IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
+    pixels[: len(images)] = images
+    return pixels
 
 
 def batch_size() -> int:

@@ -38,6 +38,31 @@ class Scores:
         each = ([f"{name}: {one}" for one in categories or ()] or [name] for name, categories in self.columns.items())
         return [name for names in each for name in names] + [f"{name}: trend" for name in self.trends]
 
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each column's features begin."""
+        return np.cumsum([0, *(len(categories or "1") for categories in self.columns.values())])[:-1]
+
+    @property
+    def feature_columns(self) -> np.ndarray:
+        """For each feature, the position of its column."""
+        places = {name: at for at, name in enumerate(self.columns)}
+        own = [places[name] for name, categories in self.columns.items() for _ in categories or "1"]
+        return np.array(own + [places[name] for name in self.trends], int)
+
+    def decode(self, features: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
+        """The columns `names` of rows of features, as a user would write them. What is no column stays empty."""
+        starts, table = dict(zip(self.columns, self.starts, strict=True)), {}
+        for name in filter(starts.__contains__, names):
+            if (categories := self.columns[name]) is None:
+                # The shortest digits that give this float32, so 0.1 does not become 0.10000000149.
+                table[name] = features[:, starts[name]].astype(str).astype(float)
+                continue
+            block = features[:, starts[name] : starts[name] + len(categories)]
+            texts = np.where(block[:, 0] < 0, "(a new category)", np.array(categories, object)[block.argmax(axis=1)])
+            table[name] = np.where(np.isnan(block[:, 0]), np.nan, texts)
+        return pd.DataFrame(table, index=range(len(features))).reindex(columns=names)
+
     def encode(self, cohort: Cohort) -> EncodedInput:
         means = pd.DataFrame(as_numbers(cohort.scores, self.columns), dtype=np.float64).groupby(cohort.row_cases).mean()
         cases = np.arange(len(cohort.cases))
@@ -84,8 +109,7 @@ class Scores:
         return {reason: applies[places] for reason, applies in doubts.items()}, far[places] & (not own_cohort)
 
     def missing(self, examples: Examples, cases: np.ndarray) -> dict[str, np.ndarray]:
-        last_features = np.cumsum([len(categories or "1") for categories in self.columns.values()]) - 1
-        return dict(zip(self.columns, np.isnan(examples.features[SCORES][cases][:, last_features]).T, strict=True))
+        return dict(zip(self.columns, np.isnan(examples.features[SCORES][cases][:, self.starts]).T, strict=True))
 
     def hidden(self, examples: Examples) -> Examples:
         blank = np.full_like(examples.features[SCORES], np.nan)

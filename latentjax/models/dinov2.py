@@ -5,6 +5,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from latentjax.models.resnet import IMAGENET_MEAN, IMAGENET_SPREAD
 
@@ -43,8 +44,14 @@ class DINOv2(nn.Module):
         return {"params": params}
 
     @nn.nowrap
-    def apply_frozen(self, variables: Any, pixels: jax.Array) -> Any:
-        return self.apply(variables, pixels)
+    def apply_frozen(self, variables: Any, pixels: jax.Array, **options: Any) -> Any:
+        return self.apply(variables, pixels, **options)
+
+    @nn.nowrap
+    def by_place(self, last_layer: np.ndarray) -> np.ndarray:
+        """The class token has no place, so each of its features is put where the same feature of the patches is."""
+        side = round((last_layer.shape[1] - 1) ** 0.5)
+        return np.tile(last_layer[:, 1:].reshape(-1, side, side, WIDTH), 2)
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
@@ -59,4 +66,5 @@ class DINOv2(nn.Module):
             for depth in range(DEPTH):
                 x = Block(self.dtype, name=f"block_{depth}")(x)
         x = nn.LayerNorm(use_fast_variance=False, name="norm")(x)
+        self.sow("intermediates", "last_layer", x)
         return jnp.hstack([x[:, 0], x[:, 1:].mean(axis=1)])

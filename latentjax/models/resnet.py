@@ -106,8 +106,12 @@ class ResNet50(nn.Module):
         return {"params": params, "winograd": transformed}
 
     @nn.nowrap
-    def apply_frozen(self, variables: Any, pixels: jax.Array) -> Any:
-        return self.apply(variables, pixels, one_by_one=jax.default_backend() == "cpu")
+    def apply_frozen(self, variables: Any, pixels: jax.Array, **options: Any) -> Any:
+        return self.apply(variables, pixels, one_by_one=jax.default_backend() == "cpu", **options)
+
+    @nn.nowrap
+    def by_place(self, last_layer: np.ndarray) -> np.ndarray:
+        return np.tile(last_layer, len(self.pooling))
 
     @nn.compact
     def __call__(self, pixels: jax.Array, one_by_one: bool = False) -> jax.Array:
@@ -127,6 +131,7 @@ class ResNet50(nn.Module):
         else:
             x = self._early(pixels)
         x = self._stages(x, range(2, self.stages)).astype(jnp.float32)
+        self.sow("intermediates", "last_layer", x)
         pools: dict[str, Any] = {"mean": jnp.mean, "max": jnp.max}
         return jnp.concatenate([pools[name](x, axis=(1, 2)) for name in self.pooling], axis=-1)
 

@@ -17,11 +17,12 @@ from latentjax.report.canvas import picture
 from latentjax.report.geometry import principal_view
 from latentjax.report.pages import card_values
 from latentjax.report.plots import evaluation_plots, latent_plot
+from latentjax.report.reliance_plots import reliance_plots
 from latentjax.report.rendering import render
-from latentjax.report.tables import metric_tables, prototype_tables, score_table
+from latentjax.report.tables import error_table, metric_tables, prototype_tables, score_table
 from latentjax.runtime.outputs import write_csv
 
-MOST_POINTS, MOST_SCORES = 1500, 40
+MOST_POINTS, MOST_SCORES, MOST_ERRORS = 1500, 40, 300
 
 
 def write_report(
@@ -30,6 +31,7 @@ def write_report(
     scorer: Scorer,
     cohort: Cohort,
     table: pd.DataFrame,
+    maps: Mapping[str, np.ndarray],
     model: Model,
     tested: Sequence[Tested],
     trained_on: Diagnoses | None = None,
@@ -46,8 +48,10 @@ def write_report(
     )
     plots = evaluation_plots(metrics, scorer.answers(table), cards["colours"])
     plots["latent_space"] = latent_plot(space, labels, cards["colours"])
+    reliance = reliance_plots(metrics["importance"], maps, scorer.refitted)
+    plots |= reliance
     pictures = {name: picture(plot, metrics["synthetic"]) for name, plot in plots.items()}
-    tables = metric_tables(metrics) | prototype_tables(sheets, scorer.classes)
+    tables = metric_tables(metrics) | prototype_tables(sheets, scorer.classes) | {"errors": error_table(table)}
     if len(cohort.scores.columns):
         tables["scores"] = score_table(cohort, table, scorer.classes)
     for name in ("figures", "tables"):
@@ -70,6 +74,9 @@ def write_report(
         wording=wording,
         rival=min(rivals, key=lambda name: rivals[name]["difference"]["auc"]["value"], default=None),
         pictures=pictures,
+        reliance=list(reliance),
+        errors=tables["errors"][:MOST_ERRORS].to_dict("records"),
+        more_errors=len(tables["errors"]) > MOST_ERRORS,
         sheets=sheets,
         scores=scores,
         more_scores=len(tables.get("scores", ())) > len(scores),

@@ -1,24 +1,19 @@
-"""The pages that come with a model and with its predictions."""
+"""The prototypes' cards, and the page of them that comes with a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from latentjax.data.cohort import Cohort
-from latentjax.data.head_mask import head_alone
+from latentjax.alignment.brains import CHECKED_MM
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.pictures import shown_images, telling_places
-from latentjax.diagnosis.prediction import Diagnoses
+from latentjax.diagnosis.pictures import telling_places
 from latentjax.diagnosis.prototypes import Prototype
-from latentjax.features.examples import Examples
-from latentjax.models.layers import SCORES
-from latentjax.report.rendering import class_colours, render, scan_pictures
-from latentjax.runtime import machine
+from latentjax.report.rendering import class_colours, render
+from latentjax.report.viewer import Strip, brain_strips, slice_strip
 
-SCORES_ON_CARD = 12
-SCORES_BY_SUBJECT = 6
+SCORES_ON_CARD, MOST_FRAMES = 12, 45
 
 
 def write_prototypes_page(model: Model, path: Path) -> None:
@@ -26,51 +21,37 @@ def write_prototypes_page(model: Model, path: Path) -> None:
     render("prototypes.html", path, synthetic=model.synthetic, **card_values(model, model.positive))
 
 
-def write_subjects_page(model: Model, cohort: Cohort, examples: Examples, diagnoses: Diagnoses, path: Path) -> None:
-    """Each case of `cohort` beside the exemplar of its prototype, with the referred ones first."""
-
-    def pictures(row: int) -> dict[str, list[str]]:
-        images = shown_images(model.network, model.preprocessor, examples, row)
-        return {name: scan_pictures(model, name, image, cards["places"]) for name, image in images.items()}
-
-    cards = card_values(model, model.positive)
-    table = diagnoses.table
-    details = zip(
-        table.assign(unanswered=diagnoses.unanswered).to_dict("records"),
-        machine.ahead(pictures, diagnoses.typical, min(machine.cores(), 8)),
-        _score_comparisons(model, examples, diagnoses),
-        strict=True,
-    )
-    cases = [{"row": row, "pictures": shown, "scores": scores} for row, shown, scores in details]
-    unread = {item.subject for item in cohort.left_out if item.subject} - set(cohort.subjects)
-    render(
-        "subjects.html",
-        path,
-        synthetic="synthetic" in table,
-        cases=sorted(cases, key=lambda case: not case["row"]["refer"]),
-        unread=sorted(unread),
-        **cards,
-    )
-
-
 def card_values(model: Model, positive: str | None) -> dict[str, Any]:
     """What the template of the cards needs."""
-    cards, images = model.prototypes.cards, model.prototypes.images
-    places = telling_places(model)
+    cards, places = model.prototypes.cards, telling_places(model)
     return {
         "places": places,
         "model": model,
         "colours": class_colours(model.classes, positive),
         "shown_scores": _telling_scores(cards, SCORES_ON_CARD),
-        # Format 1 stored exemplars unmasked, with any text beside the head, so they are masked here.
         "exemplars": [
-            {
-                name: scan_pictures(model, name, head_alone(each[at]) if each.ndim == 4 else each[at], places)
-                for name, each in images.items()
-            }
+            {name: _exemplar_strips(model, at, name, places) for name in model.prototypes.images}
             for at in range(len(cards))
         ],
     }
+
+
+def is_dat(model: Model, modality: str) -> bool:
+    return modality in map(str.lower, model.reading.striatal)
+
+
+def _exemplar_strips(model: Model, at: int, modality: str, places: Mapping[str, Sequence[int]]) -> list[Strip]:
+    """A brain's three planes through its place, three slices, one image, or nothing if it is black."""
+    if not (image := model.prototypes.images[modality][at]).any():
+        return []
+    if image.ndim == 1:
+        # A student shows its teacher's other modalities too, and has no place of its own for them.
+        return brain_strips(modality.upper(), image, places.get(modality, CHECKED_MM), MOST_FRAMES)
+    slices, captions = image[None], [""]
+    if modality in map(str.lower, model.reading.triplets):
+        slices, captions = np.moveaxis(image, -1, 0)[..., None], ["slice before", "middle slice", "slice after"]
+    sides = model.prototypes.cards[at].sides.get(modality, "")
+    return [slice_strip(modality.upper(), slices, captions, len(slices) // 2, sides, is_dat(model, modality))]
 
 
 def _telling_scores(cards: Sequence[Prototype], count: int) -> list[str]:
@@ -80,30 +61,3 @@ def _telling_scores(cards: Sequence[Prototype], count: int) -> list[str]:
     shares = np.array([card.share for card in cards])
     spread = shares @ (z - shares @ z) ** 2
     return [names[at] for at in np.sort(np.argsort(-spread, kind="stable")[:count])]
-
-
-def _score_comparisons(model: Model, examples: Examples, diagnoses: Diagnoses) -> list[list[dict[str, Any]]]:
-    """For each case, a few scores beside the exemplar's, each with its place in the training range (0 to 1).
-
-    The case's score that lies furthest outside that range is always among them.
-    """
-    if not model.preprocessor.columns:
-        return [[] for _ in diagnoses.typical]
-    names, cards, known = model.preprocessor.score_names, model.prototypes.cards, model.ranges[SCORES]
-    telling = _telling_scores(cards, SCORES_BY_SUBJECT)
-    usual = [names.index(name) for name in telling if name in names] or range(len(names))[:SCORES_BY_SUBJECT]
-    theirs = np.array([[card.profile.get(name, (None,))[0] for name in names] for card in cards], float)
-    ours = examples.features[SCORES][examples.index[SCORES][diagnoses.typical, 0]]
-    comparisons = []
-    for own, number in zip(ours, diagnoses.table["prototype"], strict=True):
-        values = np.stack([own, theirs[number - 1]])
-        places = (values - known.centre) / known.width + 0.5
-        outside = np.nan_to_num(abs(places[0] - 0.5)) - 0.5001
-        shown = dict.fromkeys([*usual, *[outside.argmax()] * int(outside.max() > 0)])
-        comparisons.append(
-            [
-                {"name": names[at], "values": values[:, at], "places": places[:, at], "outside": outside[at] > 0}
-                for at in shown
-            ]
-        )
-    return comparisons

@@ -35,6 +35,7 @@ def metric_tables(metrics: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
         "subjects": pd.json_normalize(
             [_class_row(name, one) for name, one in metrics["subjects"]["by_class"].items()], sep=": "
         ),
+        "importance": _figures(({"input": name}, {"brier_rise": one}) for name, one in metrics["importance"].items()),
         "learning_curve": _figures(
             ({"subjects": one["subjects"]}, {"auc": one["auc"]})
             for one in (metrics["learning_curve"] or {}).get("points", ())
@@ -42,6 +43,31 @@ def metric_tables(metrics: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
     }
     tables["confusion"].insert(0, "label", classes)
     return {name: table for name, table in tables.items() if len(table)}
+
+
+def error_table(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each case that was ever wrong or unanswered, with its commonest wrong answer. The worst come first."""
+    wrong, rows = table[table["predicted"].ne(table["label"])], dict[int, list[dict[str, Any]]]()
+    for case, row in zip(wrong.index, wrong.to_dict("records"), strict=True):
+        rows.setdefault(case, []).append(row)
+    names, found = list(table.filter(["subject", "visit", "label"])), []
+    for own in rows.values():
+        answer = max(answers := [row["predicted"] for row in own], key=answers.count)
+        probabilities = (
+            [row[f"p_{answer}"] for row in own if row["predicted"] == answer] if pd.notna(answer) else [np.nan]
+        )
+        found.append(
+            [
+                *(own[0][name] for name in names),
+                answer,
+                np.mean(probabilities),
+                sum(row["refer"] for row in own),
+                len(own),
+            ]
+        )
+    errors = pd.DataFrame(found, columns=[*names, "predicted", "probability", "referred", "wrong"])
+    errors["repeats"] = len(table) // table.index.nunique()
+    return errors.sort_values(["wrong", "probability"], ascending=False, kind="stable")
 
 
 def score_table(cohort: Cohort, table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:

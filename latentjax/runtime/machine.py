@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,11 +60,11 @@ def ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -
 
 
 def side_by_side(
-    what: str, work: Callable[[Item], Result], items: Sequence[Item], threads: int = 0
+    what: str, work: Callable[[Item], Result], items: Iterable[Item], threads: int = 0, total: int = 0
 ) -> Iterator[Result]:
     """`map` for work that runs compiled programs, with a progress bar. Give `threads` only if each uses one device."""
     threads = threads or concurrent_programs()
-    with progress(what, len(items), "job") as bar:
+    with progress(what, total or length_hint(items), "job") as bar:
         # With several devices all programs start from one thread, and so in the same order on each device.
         for result in ahead(work, items, threads) if threads > 1 else map(work, items):
             bar.update()

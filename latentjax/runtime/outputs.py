@@ -22,6 +22,11 @@ def as_path(path: object) -> Path:
     return Path(path)
 
 
+def file_name(text: str) -> str:
+    """A user's name for something, without what any system forbids in the name of a file."""
+    return re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text)
+
+
 def check_free(path: PathLike | None) -> None:
     """Refuses a path that is taken or cannot be written, before work is spent. An empty folder is free."""
     if path is None:

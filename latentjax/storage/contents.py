@@ -18,7 +18,7 @@ from latentjax.config.reading import Reading
 from latentjax.config.training import Settings
 from latentjax.diagnosis.decision import Decision
 from latentjax.diagnosis.model import Model
-from latentjax.diagnosis.prototypes import Annotation, Prototype, Prototypes
+from latentjax.diagnosis.prototypes import Annotation, Prototype, Prototypes, Trait
 from latentjax.diagnosis.referral import HeldOut, Referral
 from latentjax.errors import InputError
 from latentjax.features.adjustment import Adjustment
@@ -36,7 +36,7 @@ from latentjax.models.linear_head import LinearHead
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
 from latentjax.models.updated import Updated
-from latentjax.storage.schema import Format4
+from latentjax.storage.schema import Format5
 from latentjax.training.inference import run_on_batch
 from latentjax.transforms.calibration import Calibration
 
@@ -88,7 +88,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     leaves, structure = jax.tree.flatten(tree)
     # Orbax refuses empty arrays, so the tree describes those itself.
     places = [at if np.size(leaf) else f"{leaf.dtype} {list(leaf.shape)}" for at, leaf in enumerate(leaves)]
-    stored = Format4.model_validate(
+    stored = Format5.model_validate(
         {name: getattr(model, name) for name in (*_AS_THEY_ARE, "calibration", "decision", "referral")}
         | {name: dataclasses.asdict(getattr(model, name)) for name in ("reading", "settings")}
         | {
@@ -116,7 +116,7 @@ def take_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def put_together(
-    stored: Format4,
+    stored: Format5,
     arrays: dict[str, np.ndarray],
     weights: str | None,
     own: Sequence[nn.Module],
@@ -138,7 +138,11 @@ def put_together(
     if tree["outputs"] is not None:
         _check_module(network, exemplars, tree["outputs"])
     cards = tuple(
-        Prototype(**one.model_dump(exclude={"annotation"}), annotation=Annotation(**dict(one.annotation)))
+        Prototype(
+            **one.model_dump(exclude={"annotation", "traits"}),
+            annotation=Annotation(**dict(one.annotation)),
+            traits=None if one.traits is None else tuple(Trait(**dict(trait)) for trait in one.traits),
+        )
         for one in stored.prototypes
     )
     profile = tree["profile"] and _profile(**tree["profile"])

@@ -16,9 +16,9 @@ from latentjax.features.backbones import Backbone
 from latentjax.runtime.array_files import load_tree, save_tree
 from latentjax.runtime.outputs import PathLike, as_path
 from latentjax.storage.contents import put_together, take_apart
-from latentjax.storage.schema import Format4, newest
+from latentjax.storage.schema import Format5, newest
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST, ARRAYS = "model.json", "arrays"
 
 
@@ -70,7 +70,7 @@ def load_model(
     return model
 
 
-def _read(folder: Path) -> tuple[Format4, dict[str, np.ndarray], str]:
+def _read(folder: Path) -> tuple[Format5, dict[str, np.ndarray], str]:
     """A folder's content in the newest format, its arrays and its identity."""
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is not a model: it has no {MANIFEST}. Give the folder that train wrote.")

@@ -116,12 +116,37 @@ class Format4(Format3):
     adjustment: Adjustment | None
 
 
-def newest(number: int, content: dict[str, Any]) -> Format4:
+class Trait(_Fixed):
+    input: str
+    kind: str
+    effect: float
+    group: float | None
+    others: float | None
+    within_class: bool
+
+
+class DescribedCard(AddedCard):
+    traits: tuple[Trait, ...] | None
+    sides: dict[str, str]
+
+
+class Format5(Format4):
+    """Cards say what sets their group apart, and which side of an exemplar's picture is which."""
+
+    prototypes: tuple[DescribedCard, ...]
+
+
+def newest(number: int, content: dict[str, Any]) -> Format5:
     """The content of a model of format `number`, through every migration since."""
-    stored: Any = (Format1, Format2, Format3, Format4)[number - 1](**content)
-    for migrate in (to_format_2, to_format_3, to_format_4)[number - 1 :]:
+    stored: Any = (Format1, Format2, Format3, Format4, Format5)[number - 1](**content)
+    for migrate in (to_format_2, to_format_3, to_format_4, to_format_5)[number - 1 :]:
         stored = migrate(stored)
     return stored
+
+
+def to_format_5(old: Format4) -> Format5:
+    changes: Any = {"prototypes": [DescribedCard(**dict(card), traits=None, sides={}) for card in old.prototypes]}
+    return Format5(**dict(old) | changes)
 
 
 def to_format_4(old: Format3) -> Format4:

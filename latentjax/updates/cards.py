@@ -12,6 +12,7 @@ from latentjax.data.splits import Labels
 from latentjax.diagnosis.exemplars import exemplar_images, score_profiles
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import Prototype, Prototypes, choose_exemplar, distances, lacking_shares
+from latentjax.diagnosis.traits import traits_of
 from latentjax.features.examples import case_weights
 from latentjax.inputs.kind import EncodedCases, novelty_of
 from latentjax.models.layers import SCORES
@@ -40,17 +41,23 @@ def add_prototypes(model: Model, roster: Roster, everyone: np.ndarray) -> Protot
     places = [
         choose_exemplar(apart[:, at], apart.argmin(axis=1) == at, own == code, lacking) for at, code in enumerate(codes)
     ]
-    cards = [Prototype(model.classes[code], 0.0, 0.0, 0, added=True) for code in codes]
+    images, sides = exemplar_images(model.network, model.preprocessor, examples, rows[places])
+    lesson, groups = roster.lesson, distances(everyone, np.vstack([prototypes.centroids, centroids])).argmin(axis=1)
+    batch, weights = lesson.examples.case_inputs(np.arange(len(everyone))), case_weights(lesson.labels.subjects)
+    traits = traits_of(model.preprocessor, batch, weights, groups, np.append(model.prototype_codes, codes))
+    cards = [
+        Prototype(model.classes[code], 0.0, 0.0, 0, added=True, traits=own, sides=one)
+        for code, own, one in zip(codes, traits[len(prototypes.cards) :], sides, strict=True)
+    ]
     if model.preprocessor.columns:
         # The other cards measure scores against the old subjects too.
-        lesson, others = roster.lesson, np.flatnonzero((roster.role != NEW) | roster.known)
+        others = np.flatnonzero((roster.role != NEW) | roster.known)
         reference = (
             lesson.examples.case_inputs(others)[SCORES].values[:, 0],
             case_weights(lesson.labels.subjects[others]),
         )
         profiles = score_profiles(model.preprocessor, examples, rows[places], *reference)
         cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
-    images = exemplar_images(model.network, model.preprocessor, examples, rows[places])
     before = (prototypes.centroids, dict(prototypes.exemplars), prototypes.latents, dict(prototypes.images))
     after = jax.tree.map(
         lambda *each: np.concatenate(each), before, (centroids, examples.inputs(rows[places]), latents[places], images)

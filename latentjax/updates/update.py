@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from latentjax.checks.fingerprints import take_fingerprints
 from latentjax.config.update import UpdateSettings
-from latentjax.diagnosis.history import UpdateRecord, subjects_on_cards
+from latentjax.diagnosis.history import MOST_DRIFT, UpdateRecord, subjects_on_cards
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.widening import widened
 from latentjax.errors import InputError, name_some
@@ -20,7 +20,7 @@ from latentjax.updates.absorption import absorb
 from latentjax.updates.cards import count_in
 from latentjax.updates.effect import GROUPS
 from latentjax.updates.roster import GENERATED, OLD, call_roster
-from latentjax.updates.verification import MOST_DRIFT, verify
+from latentjax.updates.verification import verify
 
 
 class Update(NamedTuple):

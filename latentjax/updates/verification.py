@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from latentjax.diagnosis.history import LEAST_KEPT, MOST_DRIFT
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import answer
 from latentjax.inputs.kind import EncodedCases
@@ -13,11 +14,6 @@ from latentjax.training.inference import run_on_batch
 from latentjax.training.study import label_cases
 from latentjax.transforms.kmeans import nearest_centroid
 from latentjax.updates.mixing import parts_of
-
-# Annotations stay valid while no exemplar drifts more than this part of the smallest centroid gap,
-MOST_DRIFT = 0.01
-# and this share of the old subjects keep their prototype.
-LEAST_KEPT = 0.99
 
 
 def verify(

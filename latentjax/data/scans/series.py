@@ -113,8 +113,17 @@ def _select(stack: Stack, modality: str, reading: Reading) -> Series | str:
 
     name, size = stack.name or modality, stack.shape[1:]
     volume = _as_volume(stack) if len(kept) == stack.shape[0] else None
+    sides = "" if stack.affine is None else "AP" if stack.plane == "sagittal" else "RL"
     if not (dat and stack.step and len(kept) > 1 and stack.plane in ("axial", None)):
-        return Series(name, len(kept), size, lambda: pixels(finite(stack.read()[kept.start : kept.stop])), None, volume)
+        return Series(
+            name,
+            len(kept),
+            size,
+            lambda: pixels(finite(stack.read()[kept.start : kept.stop])),
+            None,
+            volume,
+            sides=sides,
+        )
 
     from latentjax.data.scans.striatum import binding_ratio, find_striatum
 
@@ -130,7 +139,7 @@ def _select(stack: Stack, modality: str, reading: Reading) -> Series | str:
     def ratio() -> float:
         return binding_ratio(finite(stack.read())[..., 0], spacing, slices)
 
-    return Series(name, slices, size, load_slab, ratio, volume)
+    return Series(name, slices, size, load_slab, ratio, volume, sides=sides)
 
 
 def _as_volume(stack: Stack) -> Callable[[], Volume] | None:

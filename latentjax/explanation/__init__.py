@@ -1,0 +1,1 @@
+"""Why a model gave its answer: by input, and by place in a scan."""
