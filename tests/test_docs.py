@@ -61,7 +61,7 @@ def with_norms():
     ("page", "prepare"),
     [
         *((page, None) for page in ("scan-study", "score-study", "kmeans", "projection", "extending")),
-        *((page, with_model) for page in ("annotation", "update", "adaptation", "evaluation")),
+        *((page, with_model) for page in ("annotation", "explanation", "update", "adaptation", "evaluation")),
         ("subtypes", with_norms),
         ("volumes", with_head),
     ],

@@ -13,6 +13,8 @@ from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.layers import SCORES, Input, is_images, measure_name
 
 MOST_TRAITS = 4
+# About this many neighbouring voxels vary together.
+ALIKE_VOXELS = 27
 # In standard deviations: of one measure, and of a backbone's features in the root mean square.
 LEAST_EFFECT, LEAST_IMAGE_EFFECT = 0.4, 0.2
 
@@ -56,9 +58,10 @@ def _traits(
         if (beyond := np.mean(effects**2 - chance**2)) > LEAST_IMAGE_EFFECT**2:
             yield Trait(f"{name.upper()} images", "overall", float(beyond**0.5), None, None, within_class)
         return
-    clear = abs(effects) > np.maximum(chance * np.sqrt(2 * np.log(len(effects) + 8)), LEAST_EFFECT)
     modality = name.rpartition("/")[0]
-    if name == measure_name(modality, "voxels"):
+    tries = len(effects) / (ALIKE_VOXELS if (is_voxels := name == measure_name(modality, "voxels")) else 1)
+    clear = abs(effects) > np.maximum(chance * np.sqrt(2 * np.log(tries + 8)), LEAST_EFFECT)
+    if is_voxels:
         if clear[at := abs(effects * clear).argmax()]:
             yield Trait(f"{modality.upper()} {voxel_names(at)}", "mean", float(effects[at]), None, None, within_class)
         return

@@ -11,7 +11,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import Diagnoses
 from latentjax.evaluation.intervals import Figure, interval
 from latentjax.evaluation.metrics import Scorer, in_order
-from latentjax.explanation.contributions import explained_codes
+from latentjax.explanation.contributions import explained_codes, strongest_players
 from latentjax.explanation.maps import cohort_maps
 from latentjax.explanation.swapping import Players, players_of, swapped_logits
 from latentjax.features.examples import Examples, case_weights
@@ -48,7 +48,10 @@ def reliance_of(
         maps = cohort_maps(model, examples, cases, explained_codes(model, table["predicted"].to_numpy()), weights)
     if len(players.names) == 1 or not len(cases):
         return Reliance(repeat, cases, {}, maps)
-    chosen, truth = _candidates(players, examples, labels, donors), np.eye(len(model.classes))[labels.codes[cases]]
+    # Where the donors are the tested subjects, their labels must not choose what is measured.
+    lent = np.isin(donors, cases).any()
+    chosen = strongest_players(model, MOST_INPUTS) if lent else _candidates(players, examples, labels, donors)
+    truth = np.eye(len(model.classes))[labels.codes[cases]]
     draws = int(np.clip(RUNS_BY_FOLD // (len(chosen) * len(examples.rows(cases))), 1, MOST_DONORS))
     rng, chances = np.random.default_rng((model.settings.seed, repeat, cases[0])), case_weights(labels.subjects[donors])
     # Every input comes from the same donors, so luck in drawing them changes the ranking less.

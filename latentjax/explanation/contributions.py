@@ -6,7 +6,7 @@ import numpy as np
 
 from latentjax.diagnosis.model import Model
 from latentjax.explanation.reference import reference_of
-from latentjax.explanation.swapping import Players, players_of, swapped_logits
+from latentjax.explanation.swapping import players_of, swapped_logits
 from latentjax.features.examples import Examples, as_examples, join_examples
 from latentjax.runtime import machine
 from latentjax.transforms.shapley import shapley_design
@@ -35,7 +35,9 @@ def explained_codes(model: Model, predicted: np.ndarray) -> np.ndarray:
 
 def contributions_of(model: Model, examples: Examples, cases: np.ndarray, codes: np.ndarray) -> Contributions:
     """Each case's are the same whoever else is explained."""
-    players, sizes = _players(model), np.bincount(examples.case)[cases]
+    players, sizes = players_of(model.preprocessor), np.bincount(examples.case)[cases]
+    if len(players.names) > MOST_PLAYERS:
+        players = players.keeping(strongest_players(model, MOST_PLAYERS - 1), REST)
     examples = join_examples([examples, as_examples(reference_of(model))])
     # A case with many images gets fewer coalitions.
     designs = {size: shapley_design(len(players.names), RUNS_BY_CASE // size) for size in set(sizes.tolist())}
@@ -63,11 +65,11 @@ def _log_odds(model: Model, logits: np.ndarray, codes: np.ndarray) -> np.ndarray
     return logs[own] - np.logaddexp.reduce(np.where(own, -np.inf, logs), axis=1)
 
 
-def _players(model: Model) -> Players:
-    """In a wide table, those are kept that move the reference most when they are an exemplar's."""
+def strongest_players(model: Model, most: int) -> np.ndarray:
+    """The positions of the modalities, and of the scores that move the reference most when they are an exemplar's."""
     players = players_of(model.preprocessor)
-    if (count := len(players.names)) <= MOST_PLAYERS:
-        return players
+    if (count := len(players.names)) <= most:
+        return np.arange(count)
     examples = join_examples([as_examples(batch) for batch in (reference_of(model), model.prototypes.exemplars)])
 
     def effects(block: np.ndarray) -> np.ndarray:
@@ -82,4 +84,4 @@ def _players(model: Model) -> Players:
     blocks = np.split(np.arange(count), range(127, count, 127))
     strength = np.concatenate(list(machine.side_by_side("Ranking scores", effects, blocks)))
     strength[: len(model.preprocessor.modalities)] = np.inf
-    return players.keeping(np.sort(np.argsort(-strength, kind="stable")[: MOST_PLAYERS - 1]), REST)
+    return np.sort(np.argsort(-strength, kind="stable")[:most])

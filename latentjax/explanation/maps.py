@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from latentjax.alignment.brains import on_coarse_grid
 from latentjax.alignment.pictures import from_mosaics
@@ -20,7 +21,7 @@ from latentjax.inputs.scans import features_of
 from latentjax.models.layers import measure_name
 from latentjax.runtime.outputs import file_name
 
-BLUR_MM = 4.0
+BLUR_MM, BLUR_PLACES = 4.0, 0.7
 # A user's own backbone has no places, so each square of a grid with this many a side is blacked out in turn.
 SQUARES = 7
 Slopes = Mapping[str, np.ndarray]
@@ -56,15 +57,15 @@ def write_maps(maps: Mapping[str, np.ndarray], folder: Path) -> None:
 def brain_heat(scan: Scan) -> np.ndarray:
     """On the coarse grid: the contributions of an aligned modality's voxels and images."""
     grid = on_coarse_grid(_voxel_contributions(scan))
-    for series, contributions in _image_contributions(scan).items():
-        grid += from_mosaics(_spread(scan, series.load(), contributions, triplets=False))
+    for series, parts in _image_parts(scan).items():
+        grid += from_mosaics(_spread(scan, series.load(), parts, triplets=False))
     return blurred(grid, BLUR_MM)
 
 
 def slice_heat(scan: Scan, series: Series, slices: np.ndarray, shown: range) -> np.ndarray:
     """A map for each of the `shown` among the `slices` of `series`. A triplet's is shared by its three."""
     span = 3 if scan.modality in scan.model.preprocessor.triplets else 1
-    every = _image_contributions(scan)[series]
+    every = _image_parts(scan)[series]
     near = {at: each for at, each in every.items() if shown.start - span < at < shown.stop}
     maps = _spread(scan, slices, near, span == 3)
     covers = np.array([[0 <= at - first < span for first in sorted(near)] for at in shown])
@@ -77,8 +78,8 @@ def _voxel_contributions(scan: Scan) -> np.ndarray:
     return np.nan_to_num(scan.slopes[name].sum(axis=(0, 1)) * apart)
 
 
-def _image_contributions(scan: Scan) -> dict[Series, dict[int, np.ndarray]]:
-    """For each series, and each of its images by position, the contribution of each feature of the backbone."""
+def _image_parts(scan: Scan) -> dict[Series, dict[int, np.ndarray]]:
+    """For each series, and each image by position, `[2, features]`: its slopes, and its distance from the mean."""
     model, examples, case, name, slopes = scan
     index, found = examples.index[name][examples.rows(np.array([case]))], dict[Series, dict[int, np.ndarray]]()
     for item in np.unique(index):
@@ -89,19 +90,21 @@ def _image_contributions(scan: Scan) -> dict[Series, dict[int, np.ndarray]]:
         for part, slope, centre in zip(parts, *each, strict=True):
             for series, at, features in part:
                 own = found.setdefault(series, {})
-                own[at] = own.get(at, 0) + slope * (features - centre) / len(part)
+                own[at] = np.stack([slope / len(part) + (own[at][0] if at in own else 0), features - centre])
     return found
 
 
-def _spread(scan: Scan, slices: np.ndarray, contributions: Mapping[int, np.ndarray], triplets: bool) -> np.ndarray:
-    """`[images, rows, columns]`. Each feature's contribution goes to the places where it stands out in its image."""
-    positions, backbone, maps = sorted(contributions), scan.model.preprocessor.backbone, []
+def _spread(scan: Scan, slices: np.ndarray, parts: Mapping[int, np.ndarray], triplets: bool) -> np.ndarray:
+    """`[images, rows, columns]`. A feature's contribution goes to the places that take it from the training mean."""
+    positions, backbone, maps = sorted(parts), scan.model.preprocessor.backbone, []
     assert backbone is not None
     images = [image_at(slices, at, triplets) for at in positions]
     for at, places in zip(positions, _features_by_place(backbone, images), strict=True):
-        shares = np.square(places - np.median(places, axis=(0, 1))) + 1e-12
-        maps.append(shares @ (contributions[at] / shares.sum(axis=(0, 1))))
-    return np.stack(maps)
+        slopes, apart = parts[at]
+        shares = np.square((np.sign(apart) * (places - places.mean(axis=(0, 1)))).clip(0)) + 1e-12
+        maps.append(shares @ (slopes * apart / shares.sum(axis=(0, 1))))
+    # The blur fades out at the edges, where a network's padding makes features stand out.
+    return ndimage.gaussian_filter(np.stack(maps), (0, BLUR_PLACES, BLUR_PLACES), mode="constant")
 
 
 def _features_by_place(backbone: Backbone, images: list[np.ndarray]) -> Iterator[np.ndarray]:
@@ -111,7 +114,7 @@ def _features_by_place(backbone: Backbone, images: list[np.ndarray]) -> Iterator
     square = np.arange(IMAGE_SIZE) * SQUARES // IMAGE_SIZE
     masks = (square[:, None] * SQUARES + square != np.arange(SQUARES**2)[:, None, None])[..., None]
     return (
-        np.concatenate([extract(backbone, some) for some in _batches(list(image * masks))]).reshape(
+        -np.concatenate([extract(backbone, some) for some in _batches(list(image * masks))]).reshape(
             SQUARES, SQUARES, -1
         )
         for image in images

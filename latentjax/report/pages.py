@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from latentjax.alignment.brains import CHECKED_MM
+from latentjax.data.head_mask import head_alone
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.pictures import telling_places
-from latentjax.diagnosis.prototypes import Prototype
 from latentjax.report.rendering import class_colours, render
 from latentjax.report.viewer import Strip, brain_strips, slice_strip
 
@@ -28,7 +28,7 @@ def card_values(model: Model, positive: str | None) -> dict[str, Any]:
         "places": places,
         "model": model,
         "colours": class_colours(model.classes, positive),
-        "shown_scores": _telling_scores(cards, SCORES_ON_CARD),
+        "profiles": _profiles(model),
         "exemplars": [
             {name: _exemplar_strips(model, at, name, places) for name in model.prototypes.images}
             for at in range(len(cards))
@@ -47,17 +47,38 @@ def _exemplar_strips(model: Model, at: int, modality: str, places: Mapping[str, 
     if image.ndim == 1:
         # A student shows its teacher's other modalities too, and has no place of its own for them.
         return brain_strips(modality.upper(), image, places.get(modality, CHECKED_MM), MOST_FRAMES)
+    card = model.prototypes.cards[at]
+    # An older card may date from format 1, which stored exemplars with any text beside the head.
+    image = head_alone(image) if card.traits is None else image
     slices, captions = image[None], [""]
     if modality in map(str.lower, model.reading.triplets):
         slices, captions = np.moveaxis(image, -1, 0)[..., None], ["slice before", "middle slice", "slice after"]
-    sides = model.prototypes.cards[at].sides.get(modality, "")
+    sides = card.sides.get(modality, "")
     return [slice_strip(modality.upper(), slices, captions, len(slices) // 2, sides, is_dat(model, modality))]
 
 
-def _telling_scores(cards: Sequence[Prototype], count: int) -> list[str]:
-    """The scores that differ most between the exemplars, in the model's order. One outlier counts little."""
-    names = list(cards[0].profile)
-    z = np.tanh([[card.profile[name][1] or 0.0 for name in names] for card in cards])
-    shares = np.array([card.share for card in cards])
-    spread = shares @ (z - shares @ z) ** 2
-    return [names[at] for at in np.sort(np.argsort(-spread, kind="stable")[:count])]
+def _profiles(model: Model) -> list[list[dict[str, Any]]]:
+    """For each card, the scores that differ most between the exemplars. One outlier counts little."""
+    cards, scores = model.prototypes.cards, model.preprocessor.scores
+    names, read = list(cards[0].profile), list(scores.columns)
+    # A text has a feature for each category, and one line.
+    owners = {name: read[at] for name, at in zip(scores.feature_names, scores.feature_columns, strict=True)}
+    lines = [owners[name] if scores.columns.get(owners.get(name, "")) else name for name in names]
+    z, shares = (
+        np.tanh([[card.profile[name][1] or 0.0 for name in names] for card in cards]),
+        np.array([card.share for card in cards]),
+    )
+    ranking = np.argsort(-shares @ (z - shares @ z) ** 2, kind="stable")
+    shown = set(list(dict.fromkeys(lines[at] for at in ranking))[:SCORES_ON_CARD])
+    profiles = []
+    for card in cards:
+        own: dict[str, dict[str, Any]] = {}
+        for name, line in ((name, line) for name, line in zip(names, lines, strict=True) if line in shown):
+            value: float | str | None
+            value, distance = card.profile[name]
+            if line != name:
+                value, distance = name.removeprefix(f"{line}: ") if value and value >= 0.5 else None, None
+            if value is not None or line not in own:
+                own[line] = {"name": line, "value": value, "z": distance, "read": name in owners}
+        profiles.append(list(own.values()))
+    return profiles

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import markupsafe
 
 from latentjax.evaluation.wording import number
 
@@ -45,6 +46,8 @@ def _environment() -> jinja2.Environment:
         "embedded": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
         "plain": _plain,
         "shown": lambda value: value if isinstance(value, str) else _plain(value) if value == value else "missing",
+        # A browser breaks a line at a space or a hyphen, but not at an underscore.
+        "breakable": lambda text: markupsafe.escape(text).replace("_", markupsafe.Markup("_<wbr>")),
         "keyed": lambda name, row: row[f"p_{name}"],
     }
     environment.globals |= {"zip": zip, "version": version}

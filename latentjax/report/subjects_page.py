@@ -21,7 +21,7 @@ from latentjax.features.examples import Examples, Source
 from latentjax.models.layers import SCORES
 from latentjax.report.pages import MOST_FRAMES, card_values, is_dat
 from latentjax.report.rendering import render
-from latentjax.report.viewer import Strip, brain_strips, slice_strip, window
+from latentjax.report.viewer import Strip, brain_strips, heads_alone, slice_strip, window
 from latentjax.runtime import machine
 
 INPUTS_ON_CARD, DIFFERENCES = 8, 3
@@ -53,7 +53,7 @@ def write_subjects_page(
             "reasons": (own := reasons.get(at, [])),
             "rest": totals.get(at, 0) - sum(one["contribution"] for one in own),
             "scans": scans[at] if at < count else {},
-            "differences": differences[at] if own else [],
+            "differences": differences[at] if at < count else [],
             "voxel_differences": unlike_exemplar(model, examples, at, row["prototype"] - 1) if own else [],
         }
         for at, row in enumerate(table.astype(object).where(table.notna(), None).to_dict("records"))
@@ -97,7 +97,11 @@ def _scans(
         heat = None if scan is None else slice_heat(scan, series, slices, shown)
         captions = [f"slice {at + 1} of {len(slices)}" for at in shown]
         start = middle - shown.start
-        return [slice_strip(name.upper(), slices[shown], captions, start, series.sides, is_dat(model, name), heat)]
+        return [
+            slice_strip(
+                name.upper(), heads_alone(slices[shown]), captions, start, series.sides, is_dat(model, name), heat
+            )
+        ]
 
     def of_case(job: tuple[Any, Slopes]) -> dict[str, list[Strip]]:
         case, slopes = job

@@ -54,11 +54,18 @@ def brain_strips(
         frames, over = (
             None if each is None else _square(planes_of(each, axis)[filled[shown]]) for each in (grid, heat)
         )
-        captions = [f"{'xyz'[axis]} = {mm} mm".replace("-", "\N{MINUS SIGN}") for mm in millimetres[shown]]
+        captions = [
+            f"{'xyz'[axis]}={mm}\N{NO-BREAK SPACE}mm".replace("-", "\N{MINUS SIGN}") for mm in millimetres[shown]
+        ]
         strips.append(
             Strip(f"{title}, {plane}", _picture(frames), _heat(over), captions, start - shown.start, SIDES[axis])
         )
     return strips
+
+
+def heads_alone(slices: np.ndarray) -> np.ndarray:
+    """Without any text in their margins. One mask serves them all, as it is slow to find."""
+    return slices * head_alone(np.broadcast_to(slices.max(axis=0), (*slices.shape[1:3], 3))).any(-1, keepdims=True)
 
 
 def slice_strip(
@@ -70,8 +77,7 @@ def slice_strip(
     is_dat: bool,
     heat: np.ndarray | None = None,
 ) -> Strip:
-    """`slices` `[count, side, side, channels]`, with the head alone. `heat` has a map of any size for each."""
-    slices = slices * head_alone(np.broadcast_to(slices.max(axis=0), (*slices.shape[1:3], 3))).any(-1, keepdims=True)
+    """`slices` `[count, side, side, channels]`. `heat` has a map of any size for each."""
     grey = bool((slices == slices[..., :1]).all())
     # Exported slices are often too dark to read. In DaT or colour scans brightness is the finding.
     if grey and not is_dat and slices.any():

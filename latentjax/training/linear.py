@@ -30,11 +30,15 @@ FOR_MEASURES, FOR_IMAGES = Shrinkage(1.5, 0.1), Shrinkage(0.5, 1.0)
 
 
 class Discriminant(NamedTuple):
-    """`nan_to_num((values - centre) * scale) @ kernel` gives the logits, and then the principal components."""
+    """`nan_to_num((values - centre) * scale) @ kernel` gives the logits, and then the principal components.
+
+    The kernel is that of a ridge regression on the features times their `relevance`, with that multiplied in.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
     kernel: np.ndarray
+    relevance: np.ndarray
 
 
 def fit_linear_head(name: str, examples: Examples, labels: Labels, cases: np.ndarray) -> Network:
@@ -42,7 +46,7 @@ def fit_linear_head(name: str, examples: Examples, labels: Labels, cases: np.nda
     cases, classes = labels.labelled(cases), len(labels.classes)
     having = cases[examples.has(name)[cases]]
     # In an inner fold nobody may have a rare modality. Their blank rows then give a head that says nothing.
-    centre, scale, kernel = fit_discriminant(
+    centre, scale, kernel, _ = fit_discriminant(
         examples.features[name],
         labels,
         having if len(having) else cases,
@@ -75,7 +79,9 @@ def fit_discriminant(
     # Near a probability of 1 / classes, a logit changes `classes` times as fast as the probability.
     duals = classes * np.linalg.solve(gram + shrinkage.ridge * np.eye(len(gram)), targets)
     components = _components(gram, targets, COMPONENT_SHARE * ((gram @ duals) ** 2).sum())
-    return Discriminant(centre, relevance / spread, x.T @ np.hstack([duals, components]).astype(np.float32))
+    # All that was learnt from the labels goes into the kernel, so that the scale knows nothing of them.
+    kernel, root = x.T @ np.hstack([duals, components]).astype(np.float32), len(spread) ** 0.5
+    return Discriminant(centre, 1 / (root * spread), root * relevance[:, None] * kernel, root * relevance)
 
 
 def _class_statistic(x: np.ndarray, targets: np.ndarray) -> np.ndarray:

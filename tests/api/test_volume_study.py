@@ -1,5 +1,7 @@
 import shutil
+from dataclasses import replace
 
+import jax
 import nibabel
 import numpy as np
 import pandas as pd
@@ -10,8 +12,8 @@ import latentjax
 from experiments.altered_heads import turned
 from latentjax.alignment import cohorts
 from latentjax.alignment.phantom import Head, generate_head, save_head, write_heads
-from latentjax.alignment.pictures import brain_views
-from latentjax.alignment.template import template
+from latentjax.alignment.pictures import SIDES, from_mosaics, mosaics, on_grid, planes_of
+from latentjax.alignment.template import peak_of, template
 from latentjax.diagnosis.pictures import telling_places
 from latentjax.storage.folders import identity
 
@@ -72,8 +74,9 @@ def test_cards_show_the_planted_places_with_the_right_side_marked(model):
     assert np.linalg.norm(np.subtract((abs(places["mri"][0]), *places["mri"][1:]), (26, -18, -17))) < 10
     assert np.linalg.norm(np.subtract((abs(places["dat"][0]), *places["dat"][1:]), (25, 0, 2))) < 18
     right_half = np.uint8(100) * (template().places[template().brain][:, 0] > 0)
-    for view in brain_views(right_half, (0, 0, 0))[:2]:
-        assert view[30:, :108].any() and not view[30:, 116:].any()
+    for axis in (1, 2):
+        views = planes_of(on_grid(right_half, template().brain), axis)
+        assert SIDES[axis] == "RL" and views[..., :48].any() and not views[..., 48:].any()
     assert model.prototypes.images["mri"].shape == (4, template().brain.sum())
 
 
@@ -173,3 +176,34 @@ def test_a_modality_that_only_one_of_each_class_has_is_borne(heads, scan_options
     for seed in range(3):
         table = latentjax.predict(latentjax.train(folder, inner_folds=2, seed=seed, **scan_options), heads / "old")
         assert table.loc[:1, "p_patient"].notna().any() and np.isfinite(table["dat_putamen_left"]).all()
+
+
+def test_the_maps_peak_at_the_planted_place_and_follow_the_weights(model, heads, tmp_path):
+    def off_by(image):
+        peak = np.unravel_index(image.get_fdata().argmax(), image.shape)
+        x, y, z = nibabel.affines.apply_affine(image.affine, peak)
+        return np.linalg.norm(np.subtract((abs(x), y, z), (26, -18, -17)))
+
+    found = latentjax.explain(model, heads / "new", tmp_path / "out")
+    image = nibabel.load(tmp_path / "out" / "mri_map.nii.gz")
+    assert image.header.get_sform(coded=True)[1] == 4 and off_by(image) < 10
+    assert set(found.attributions["input"]) == {"mri", "dat"}
+    assert (tmp_path / "out" / "explanation.html").read_text("utf-8").count('class="heat"') == 3 * 2 * (6 + 1)
+    rng = np.random.default_rng(0)
+    shuffled = jax.tree.map(lambda leaf: rng.permutation(leaf.ravel()).reshape(leaf.shape), model.network.params)
+    other = latentjax.explain(replace(model, network=replace(model.network, params=shuffled)), heads / "new")
+    assert np.corrcoef(other.maps["mri"].get_fdata().ravel(), image.get_fdata().ravel())[0, 1] < 0.5
+
+
+def test_an_amount_on_a_mosaic_goes_back_to_where_the_mosaic_showed_it():
+    for place in [(-30, 20, -4), (22, -60, 32)]:
+        spot = np.uint8(255) * (np.linalg.norm(template().places[template().brain] - place, axis=1) < 4)
+        shown = mosaics(spot)[..., 1].astype(np.float32)
+        back = from_mosaics(shown)
+        assert np.linalg.norm(np.subtract(peak_of(back), place)) <= 4
+        assert back.sum() == pytest.approx(shown.sum(), rel=0.1)
+
+
+def test_cards_name_the_ratios_that_set_them_apart(model):
+    named = [trait.input for card in model.prototypes.cards for trait in card.traits]
+    assert any(name.startswith("dat_putamen") for name in named)

@@ -183,7 +183,7 @@ def test_scans_are_scored_with_each_modality_alone(scan_model, new_phantom, rand
     brier = ((alone[f"p_{positive}"] - (alone["label"] == positive)) ** 2).mean()
     assert metrics["baselines"]["only_mri"]["figures"]["brier"]["value"] == pytest.approx(brier, abs=1e-6)
     assert result.metrics["synthetic"] and set(metrics["baselines"]) == {"majority", "only_dat", "only_mri"}
-    assert page.count("data:image/jpeg") == 4 * len(scan_model.prototypes.cards)
+    assert page.count("data:image/jpeg") == 2 * len(scan_model.prototypes.cards)
     assert random_weights not in page and str(new_phantom) not in page
 
 

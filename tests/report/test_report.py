@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import shutil
 
 import pandas as pd
 import pytest
@@ -15,42 +14,11 @@ from latentjax.report.pages import write_prototypes_page
 
 NAMES = ["<b id=made>Zoë</b>", "=1+1", 'O\'Brien & "Sons" {{ 7*7 }}']
 NOTE = "</textarea><b id=made>λ < 2</b>\nsecond line"
-QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 
 @pytest.fixture
 def model(score_model):
     return score_model
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (executable := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        arguments = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
-        yield driver.chromium.launch(executable_path=executable, args=arguments)
-
-
-@pytest.fixture
-def open_page(browser):
-    """Opens files, and afterwards checks that none complained or asked for anything."""
-    context, faults = browser.new_context(offline=True), []
-
-    def open_file(path):
-        page = context.new_page()
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: sent.url == path.as_uri() or faults.append(sent.url))
-        page.goto(path.as_uri())
-        assert page.locator("#made").count() == 0
-        assert "not a medical device" in page.inner_text("header")
-        return page
-
-    yield open_file
-    context.close()
-    assert not faults
 
 
 def write_annotations(path, model, annotations, encoding="utf-8"):
@@ -83,7 +51,9 @@ def test_a_note_typed_in_the_report_reaches_the_predictions(model, make_scores, 
     for table in (predictions, pd.read_csv("result/predictions.csv")):
         assert table["subject"][:3].tolist() == [NAMES[0], "'=1+1", NAMES[2]]
 
-    text = open_page(tmp_path / "p.html").inner_text("main")
+    page = open_page(tmp_path / "p.html")
+    page.check("#every")
+    text = page.inner_text("main")
     assert all(part in text for part in [*NAMES, NOTE])
     notes = open_page(tmp_path / "noted" / "prototypes.html").locator("[name=note]")
     assert notes.nth(number - 1).input_value() == NOTE
@@ -92,9 +62,9 @@ def test_a_note_typed_in_the_report_reaches_the_predictions(model, make_scores, 
 def test_pages_show_the_scans_and_only_the_subjects_page_names_anyone(scan_model, phantom, open_page, tmp_path):
     write_prototypes_page(scan_model, tmp_path / "cards.html")
     subjects = latentjax.predict(scan_model, phantom, page=tmp_path / "subjects.html")["subject"]
-    for name, pictures, named in [("cards", 4 * len(scan_model.prototypes.cards), 0), ("subjects", 2 * 20, 20)]:
+    for name, pictures, named in [("cards", 2 * len(scan_model.prototypes.cards), 0), ("subjects", 4 * 20, 20)]:
         page = open_page(tmp_path / f"{name}.html")
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [224] * pictures
+        assert page.locator(".scan").count() == pictures
         content = page.content()
         assert sum(subject in content for subject in subjects) == named
 
@@ -105,7 +75,7 @@ def test_the_subjects_page_shows_the_score_that_is_out_of_range(model, make_scor
     latentjax.predict(model, new, page=tmp_path / "page.html")
     cards = (tmp_path / "page.html").read_text("utf-8").split("<article")[1:]
     (card,) = (card for card in cards if "p1-003" in card)
-    assert all(part in card for part in ("span (outside the range)", "123456", "a score is out of range"))
+    assert all(part in card for part in ("span is 123456, outside the range", "a score is out of range"))
 
 
 def test_annotating_changes_only_the_prototypes_that_the_file_names(model, make_scores, tmp_path):
@@ -131,6 +101,7 @@ def test_a_blank_card_erases_nothing_but_a_field_that_was_emptied_does(model, op
         return [card.annotation for card in latentjax.annotate(noted, saved.value.path()).prototypes.cards[:2]]
 
     assert saved_from(tmp_path / "blank.html", "stage", "II") == [Annotation("early", "II", "old"), Annotation("late")]
+    open_page(tmp_path / "blank.html").evaluate("localStorage.clear()")
     assert saved_from(tmp_path / "noted" / "prototypes.html", "note", "") == [Annotation("early"), Annotation("late")]
 
 

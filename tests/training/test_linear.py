@@ -21,7 +21,7 @@ def outputs(fitted, values):
 def test_the_logits_are_scikit_learns_ridge_on_the_scaled_features():
     values, labels = cohort(90, classes=3)
     fitted = fit_discriminant(values, labels, np.arange(60))
-    scaled = (values - fitted.centre) * fitted.scale
+    scaled = (values - fitted.centre) * fitted.scale * fitted.relevance
     expected = Ridge(FOR_MEASURES.ridge).fit(scaled[:60], np.eye(3)[labels.codes[:60]] - 1 / 3).predict(scaled[60:])
     np.testing.assert_allclose(outputs(fitted, values[60:])[:, :3], 3 * expected, atol=2e-3)
 
