@@ -15,7 +15,7 @@ from latentjax.checks import screening
 from latentjax.checks.fingerprints import check_unseen
 from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings, make_adapt_settings
 from latentjax.config.options import split_options
-from latentjax.config.reading import Reading
+from latentjax.config.reading import Folder, Reading
 from latentjax.config.training import Settings
 from latentjax.data.arrays import Arrays
 from latentjax.data.cohort import Cohort
@@ -77,11 +77,12 @@ def _held(preprocessor: Preprocessor, data: Source, options: Mapping[str, Any]) 
     """The inputs of `preprocessor` that `data` has room for."""
     if isinstance(data, Arrays):
         return list(preprocessor.columns)
-    if not isinstance(data, pd.DataFrame) and not Path(data).is_file():
-        return list(preprocessor.modalities)
+    scans = list(preprocessor.modalities) if isinstance(data, Folder) else []
+    if (source := data.labels if isinstance(data, Folder) else data) is None:
+        return scans
     own = Reading(**{name: value for name, value in options.items() if name in OWN_TO_FILE})
-    table = open_table(data if isinstance(data, pd.DataFrame) else Path(data), own)
-    return [name for name in preprocessor.names if table.find(name)]
+    table = open_table(source if isinstance(source, pd.DataFrame) else Path(source), own)
+    return [name for name in preprocessor.names if name in scans or table.find(name)]
 
 
 def _choose_inputs(teacher: Model, inputs: Sequence[str], ignore: Sequence[str]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from latentjax.data.cohort import Cohort
 from latentjax.data.sources import Data, Source, as_data, read_cohort, warn_of_left_out
 from latentjax.diagnosis.decision import fit_decision, prevalence_shift
 from latentjax.diagnosis.model import Model
-from latentjax.errors import InputError
+from latentjax.errors import DamagedScan, InputError
 from latentjax.features.backbones import OWN, Backbone, backbone_class
 from latentjax.features.covariates import is_graded, values_of
 from latentjax.features.examples import Examples
@@ -55,6 +55,7 @@ def open_study(data: Data, options: Mapping[str, Any], run: Run | None = None) -
     given = {name: value for name, value in (reading_options | training_options).items() if name != "weights"}
     reading = Reading(**reading_options)
     cohort = read_cohort(data, reading)
+    reading = dataclasses.replace(reading, kinds=cohort.kinds or reading.kinds)
     require_facts(cohort, covariates=reading.covariates, subgroups=reading.subgroups)
     if training_options.get("remove_covariates"):
         cohort = _without_covariates(cohort, reading)
@@ -134,7 +135,19 @@ def open_data(
     model: Model, data: Source, options: Mapping[str, Any], use: Literal["predict", "test", "learn"]
 ) -> tuple[Cohort, Examples]:
     """New data for `model`, screened for that `use` and encoded. `options` are fields of `Reading`."""
-    cohort, reading = read_for_model(model, data, options)
+    try:
+        return _open_data(model, data, options, use, tolerant=False)
+    except DamagedScan:
+        if use != "predict":
+            raise
+    # Finding which scans are damaged means decoding each once more, so that waits until one is.
+    return _open_data(model, data, options, use, tolerant=True)
+
+
+def _open_data(
+    model: Model, data: Source, options: Mapping[str, Any], use: str, tolerant: bool
+) -> tuple[Cohort, Examples]:
+    cohort, reading = read_for_model(model, data, options, tolerant)
     if use != "predict":
         cohort = screening.without_blank_cases(cohort, testing=use == "test")
     if use == "test":
@@ -157,7 +170,9 @@ def refuse_other_units(model: Model, cohort: Cohort, options: Mapping[str, Any],
         screening.refuse_other_units(cohort, reading, profile, model.preprocessor.columns, learning)
 
 
-def read_for_model(model: Model, data: Source, options: Mapping[str, Any]) -> tuple[Cohort, Reading]:
+def read_for_model(
+    model: Model, data: Source, options: Mapping[str, Any], tolerant: bool = False
+) -> tuple[Cohort, Reading]:
     """Reads new data as the model's own was read. `options` are fields of `Reading`, for what differs."""
     (changes,) = split_options(options, Reading)
     if fixed := [name for name in changes if name in FIXED_BY_MODEL]:
@@ -172,7 +187,7 @@ def read_for_model(model: Model, data: Source, options: Mapping[str, Any]) -> tu
     needed = list(preprocessor.adjustment.coding if preprocessor.adjustment else ())
     if needed and set(reading.covariates) != set(needed):
         raise InputError("--covariates is fixed by this model, whose features are adjusted for them. Leave it out.")
-    cohort = read_cohort(data, reading, columns)
+    cohort = read_cohort(data, reading, columns, classes=model.classes, given=changes, tolerant=tolerant)
     require_facts(cohort, covariates=[*needed, *changes.get("covariates", ())], subgroups=changes.get("subgroups", ()))
     return align_cohort(cohort, preprocessor.aligned, reading), reading
 

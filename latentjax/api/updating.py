@@ -1,6 +1,7 @@
 """`update`."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from latentjax.config.reading import Reading
 from latentjax.config.update import UpdateSettings, make_update_settings
 from latentjax.data.sources import Data, Source, as_data
 from latentjax.diagnosis.model import Model
+from latentjax.errors import InputError
 from latentjax.inputs.kind import EncodedCases
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
 from latentjax.updates.update import Update, update_model
@@ -26,20 +28,31 @@ def update(
     out: PathLike | None = None,
     *,
     old_data: Data | None = None,
+    old_labels: Any = None,
     changes: PathLike | None = None,
     weights: str | None = None,
     **options: Any,
 ) -> Update:
     """Teaches `model` the labelled subjects of `data`, and stores the result in the new folder `out`.
 
-    `old_data` is what the model was trained on, if it was kept. `changes` is a new CSV file for each
+    `old_data` is what the model was trained on, if it was kept, and `old_labels` its table if that is not `labels`.
+    `changes` is a new CSV file for each
     subject's diagnosis and prototype, before and after. `options` are fields of `UpdateSettings`, and of
     `Reading` for where both sets of data differ from the training data. If the result is clearly worse or
     fails verification, `InputError` says why and nothing is written.
     """
     check_free(out)
     check_free(changes)
-    data, old_data = as_data(data, options), None if old_data is None else as_data(old_data, {})
+    shared: dict[str, Any] = {
+        name: options[name]
+        for name in ("labels", "layout")
+        if name in options and isinstance(old_data, str | os.PathLike) and os.path.isdir(old_data)
+    }
+    if old_labels is not None:
+        shared["labels"] = old_labels
+    if old_data is None and old_labels is not None:
+        raise InputError("--old_labels is the table of --old_data. Give that folder, or leave it out.")
+    data, old_data = as_data(data, options), None if old_data is None else as_data(old_data, shared)
     reading_options, update_options = split_options(options, Reading, UpdateSettings)
     settings = make_update_settings(update_options)
     model = open_model(model, weights)

@@ -1,5 +1,7 @@
 """Columns of whole numbers that count people or rows, and measure nothing. No label is read here."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from scipy.special import bdtrc, pdtr
@@ -15,6 +17,8 @@ CHANCE = 1e-3
 LEAST_VARIATION = 0.04
 # The ends of a bell curve are 2 to 6 times as sparse as its middle, and those of a counter are not.
 THIN_ENDS = 2.2
+# A heading with a unit of volume is that of a measure, however its values fall.
+_MEASURED = re.compile(r"(?i)(?<![a-z])(mm\^?[3³]|vol|volume|voxels)(?![a-z])")
 
 
 def find_record_numbers(cohort: Cohort) -> dict[str, str]:
@@ -24,6 +28,8 @@ def find_record_numbers(cohort: Cohort) -> dict[str, str]:
     people = pd.factorize(cohort.row_subjects)[0][order]
     found = {}
     for at in np.flatnonzero(~(values % 1 > 0).any(axis=0)):
+        if _MEASURED.search(numbers.columns[at]):
+            continue
         if why := _why_record_number(held_values(values[order, at], people), CHANCE / values.shape[1]):
             found[numbers.columns[at]] = f"a record number: {why}"
     return found

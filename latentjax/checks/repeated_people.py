@@ -4,6 +4,7 @@ Rows that share a value of such a column are alike in the other columns. So are 
 then rows with neighbouring scores are alike too, while neighbouring identifiers are strangers.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ _ADDITIONS = (
     r"(?<!\d)0+(?=\d)",
     _FIRST_PART,
 )
+_REPLICATE = re.compile(r"(?i)record|repe|repl|trial|take|visit|session|run")
 
 
 class Repeats(NamedTuple):
@@ -64,6 +66,28 @@ def find_repeated_people(cohort: Cohort, subject: str | None, exempt: Collection
             compared = ranks.drop(columns=name, errors="ignore").to_numpy()
             if _groups_are_people(keys, compared, labels, label_counts, chance):
                 return Repeats(name, keys[keys.duplicated()].min() if is_stem else None)
+    return None
+
+
+def find_replicates(cohort: Cohort, exempt: Collection[str]) -> str | None:
+    """In a table with no column of people, one that counts 1, 2, 3, 1, 2, 3 down the rows while the label stays."""
+    if cohort.identified or len(cohort.scores) != len(cohort.cases):
+        return None
+    labels = pd.factorize(np.array([case.label for case in cohort.cases], dtype=object))[0]
+    for name, column in (
+        pair for table in (cohort.other_columns, cohort.scores) for pair in table.select_dtypes(float).items()
+    ):
+        values = column.to_numpy()
+        onward, again = np.diff(values) == 1, values[1:] == values[0]
+        # Two values in turn may as well be the sexes of a made-up table, unless the heading says otherwise.
+        long = np.nanmax(values, initial=0) - values[0] >= 2 or bool(_REPLICATE.search(str(name)))
+        if (
+            name not in exempt
+            and long
+            and (onward | again).all()
+            and min(onward.sum(), again.sum() + 1) >= FEWEST_PEOPLE
+        ) and ((np.diff(labels)[onward] == 0).all() or _REPLICATE.search(str(name))):
+            return str(name)
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from latentjax.checks.duplicates import find_duplicate_rows, find_duplicate_scans
 from latentjax.checks.leaks import find_leaks, sites_give_label_away
 from latentjax.checks.record_numbers import find_record_numbers
-from latentjax.checks.repeated_people import find_repeated_people
+from latentjax.checks.repeated_people import find_repeated_people, find_replicates
 from latentjax.checks.score_profile import ScoreProfile, influence_of, numbers_of
 from latentjax.checks.units import find_other_units
 from latentjax.config.reading import SUBJECTS, Reading
@@ -56,9 +56,9 @@ def usable_part(cohort: Cohort, reading: Reading) -> Cohort:
 def without_blank_cases(cohort: Cohort, testing: bool = False) -> Cohort:
     """A case with no input could only be guessed at, and a network would learn from its being blank.
 
-    In `testing`, a case whose scans could not be aligned stays, since that failure is the method's own.
+    In `testing`, a case whose scans could not be aligned or used stays, since that failure is the method's own.
     """
-    kept = has_input(cohort) | [testing and bool(case.unaligned) for case in cohort.cases]
+    kept = has_input(cohort) | [testing and bool(case.failures) for case in cohort.cases]
     if kept.all():
         return cohort
     if not kept.any():
@@ -92,7 +92,14 @@ def refuse_repeated_people(cohort: Cohort, reading: Reading, inputs: Collection[
     exempt = {fold_name(name) for name in (*reading.trust, *reading.categorical, *inputs)}
     subject = reading.subject if cohort.identified and SUBJECTS not in reading.trust else None
     names = [*cohort.scores, *cohort.other_columns, subject or ""]
-    if found := find_repeated_people(cohort, subject, {name for name in names if fold_name(name) in exempt}):
+    trusted = {name for name in names if fold_name(name) in exempt}
+    if SUBJECTS not in reading.trust and (counter := find_replicates(cohort, trusted)):
+        raise InputError(
+            f"The column {counter!r} counts up and starts again, so each person seems to have several rows. Add a "
+            f"column that names the person and pass it as --subject, or pass --trust {counter!r} if each row is "
+            "another person."
+        )
+    if found := find_repeated_people(cohort, subject, trusted):
         column, harm = repr(found.column), "Taking them for different people would test on people seen in training."
         if found.example:
             raise InputError(

@@ -9,17 +9,17 @@ from latentjax.config.adaptation import FIXED_BY_TEACHER, AdaptSettings
 from latentjax.config.decision import OperatingPoint
 from latentjax.config.evaluation import Folding, Scoring
 from latentjax.config.options import option, required
-from latentjax.config.reading import FIXED_BY_MODEL, Reading
+from latentjax.config.reading import FIXED_BY_MODEL, Placing, Reading
 from latentjax.config.running import Running
 from latentjax.config.subtypes import SubtypeRule
 from latentjax.config.training import ALIGN, TRAINING_GROUPS
 from latentjax.config.update import UpdateSettings
 
 SYNTHETIC_NOTICE = "SYNTHETIC DATA: these figures say nothing about clinical accuracy."
-DATA = "A folder <label>/<subject>/<modality>, a BIDS folder or a table."
+DATA = "A folder of scans, such as <label>/<subject>/<modality> or BIDS, or a table."
 RESULTS = "New folder for predictions.csv, metrics.json, report.html, and its figures and tables."
 WEIGHTS = "Folder with the backbone's weights that the model was trained on."
-TABLE_FLAGS = ("subject", "visit", "sex", "age", "missing", "sheet", "decimal", "encoding")
+TABLE_FLAGS = ("subject", "visit", "sex", "age", "missing", "bounds", "sheet", "decimal", "encoding")
 
 
 def demo(**options: Any) -> None:
@@ -166,6 +166,7 @@ _UPDATE = _flags(
     data=required("The new subjects, with labels."),
     out=required("New folder for the updated model."),
     old_data=option(None, "What the model was trained on, if it was kept."),
+    old_labels=option(None, "The table of an --old_data folder. Default: that of --labels."),
     changes=option(None, "New CSV file for each subject's diagnosis before and after."),
     weights=option(None, WEIGHTS),
 )
@@ -182,17 +183,25 @@ _SUBTYPES = _flags(
 )
 COMMANDS = {
     "demo": Command(demo, (_DEMO,)),
-    "inspect": Command(inspect, (_INSPECT, Reading)),
-    "train": Command(train, (_TRAIN, Reading, *TRAINING_GROUPS, Running)),
-    "predict": Command(predict, (_PREDICT, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")),
-    "explain": Command(explain, (_EXPLAIN, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")),
-    "evaluate": Command(evaluate, (_EVALUATE, Scoring, OperatingPoint, Reading), FIXED_BY_MODEL),
-    "cross_validate": Command(cross_validate, (_CROSS_VALIDATE, Folding, Scoring, Reading, *TRAINING_GROUPS, Running)),
+    "inspect": Command(inspect, (_INSPECT, Placing, Reading)),
+    "train": Command(train, (_TRAIN, Placing, Reading, *TRAINING_GROUPS, Running)),
+    "predict": Command(
+        predict, (_PREDICT, Placing, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")
+    ),
+    "explain": Command(
+        explain, (_EXPLAIN, Placing, OperatingPoint, Reading), (*FIXED_BY_MODEL, "covariates", "subgroups")
+    ),
+    "evaluate": Command(evaluate, (_EVALUATE, Placing, Scoring, OperatingPoint, Reading), FIXED_BY_MODEL),
+    "cross_validate": Command(
+        cross_validate, (_CROSS_VALIDATE, Placing, Folding, Scoring, Reading, *TRAINING_GROUPS, Running)
+    ),
     "compare": Command(compare, (_COMPARE,)),
     "annotate": Command(annotate, (_ANNOTATE,)),
-    "update": Command(update, (_UPDATE, Reading, UpdateSettings), FIXED_BY_MODEL),
+    "update": Command(update, (_UPDATE, Placing, Reading, UpdateSettings), FIXED_BY_MODEL),
     "adapt": Command(
-        adapt, (_ADAPT, AdaptSettings, Reading, *TRAINING_GROUPS), (*FIXED_BY_TEACHER, "triplets", "categorical")
+        adapt,
+        (_ADAPT, Placing, AdaptSettings, Reading, *TRAINING_GROUPS),
+        (*FIXED_BY_TEACHER, "triplets", "categorical"),
     ),
     "subtypes": Command(
         subtypes,

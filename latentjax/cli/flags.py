@@ -75,6 +75,8 @@ class Command:
         log.propagate = False
         try:
             self.run(**self.parse(arguments))
+        except BrokenPipeError:
+            raise
         except (InputError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1

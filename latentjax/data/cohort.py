@@ -1,5 +1,6 @@
 """The cohort: who is in a study and what is known of them, before any pixel is decoded."""
 
+import datetime
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -32,6 +33,7 @@ class Series:
         volume: Decodes all of it, if it is large enough to hold a brain and its header says how it lies.
         brain: Its `brain_record`, once it is aligned. `load` then gives the brain's mosaics.
         sides: What lies at the left and right of its slices, as in `RL`, if the file says.
+        kinds: What its header or name says it is, as in `fdg` or `echo 2`.
     """
 
     name: str
@@ -42,6 +44,8 @@ class Series:
     volume: Callable[[], Volume] | None = None
     brain: np.ndarray | None = None
     sides: str = ""
+    kinds: tuple[str, ...] = ()
+    date: datetime.date | None = None
 
 
 class Unaligned(NamedTuple):
@@ -60,6 +64,8 @@ class Case:
         scans: Series by modality. A modality that the case lacks has no entry.
         rows: Positions of the case's rows in `Cohort.scores`.
         unaligned: Its series that failed, which are no longer among `scans`.
+        faults: Why it lacks other scans that it came with.
+        date: That of its first scan, if known.
     """
 
     subject: str
@@ -72,6 +78,8 @@ class Case:
     age: float | None = None
     unaligned: tuple[Unaligned, ...] = ()
     facts: Mapping[str, float | str | None] = field(default_factory=dict)
+    faults: tuple[str, ...] = ()
+    date: datetime.date | None = None
 
     def fact(self, name: str) -> float | str | None:
         """Its value in a column that `Reading.covariates` or `subgroups` names. Sex, age and site need no column."""
@@ -83,17 +91,22 @@ class Case:
 
     @property
     def failures(self) -> list[str]:
-        """Why it lacks the modalities of which no series could be aligned."""
-        return [f"{name} is not aligned: {why}" for name, _, why in self.unaligned if name not in self.scans]
+        """Its `faults`, and why it lacks the modalities of which no series could be aligned."""
+        lost = (f"{name} is not aligned: {why}" for name, _, why in self.unaligned if name not in self.scans)
+        return [*self.faults, *lost]
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A file, series, column or person that was not used. `subject` is set when it is a whole person."""
+    """A file, series, column or person that was not used. `subject` is set when it is a whole person.
+
+    What the user `asked` to leave out needs no warning.
+    """
 
     what: str
     why: str
     subject: str | None = None
+    asked: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,7 @@ class Cohort:
         other_columns: For each case of a table, what its first row holds in the columns that are not scores.
         identified: False when subjects are only row numbers.
         synthetic: True for generated data, which every result then says.
+        kinds: The kinds of image that were kept, as for `Reading.kinds`.
     """
 
     cases: tuple[Case, ...]
@@ -115,6 +129,7 @@ class Cohort:
     synthetic: bool = False
     row_numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     other_columns: pd.DataFrame = field(default_factory=pd.DataFrame)
+    kinds: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.row_numbers) != len(self.scores):

@@ -66,7 +66,7 @@ class Fitted:
 
 def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> Iterator[Fitted]:
     """A model for each set of cases, which depends on no case outside that set. See `Fitted.finished`."""
-    if any(case.unaligned for case in study.cohort.cases):
+    if any(case.failures for case in study.cohort.cases):
         # A case that is left with no input is still tested, and gets no answer, but has nothing to teach.
         usable = has_input(study.cohort)
         training_sets = [cases[usable[cases]] for cases in training_sets]

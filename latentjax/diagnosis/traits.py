@@ -8,7 +8,7 @@ from latentjax.alignment.brains import voxel_names
 from latentjax.alignment.ratios import RATIOS
 from latentjax.diagnosis.prototypes import Trait
 from latentjax.features.population import FEWEST
-from latentjax.features.scaling import known_moments
+from latentjax.features.scaling import known_moments, standardising
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.layers import SCORES, Input, is_images, measure_name
 
@@ -29,12 +29,17 @@ def traits_of(
     for name, (values, present) in cases.items():
         values = np.where(present[:, None], values.mean(axis=1), np.nan).astype(float)
         values = np.hstack([values, np.isnan(values)]) if name == SCORES else values
-        known, filled, spread = ~np.isnan(values), np.nan_to_num(values), known_moments(values, weights)[1] + 1e-30
+        known, filled, spread = (
+            ~np.isnan(values),
+            np.nan_to_num(values),
+            (known_moments if name == SCORES else standardising)(values, weights)[1],
+        )
         for within_class, rest in others.items():
             counts = np.array([members, rest]) * weights @ known + 1e-9
             means = np.array([members, rest]) * weights @ filled / counts
             # A mean of fewer people would come close to giving their own values away.
-            effects = np.where((counts >= FEWEST).all(axis=0), (means[0] - means[1]) / spread, 0)
+            shown = (counts >= FEWEST).all(axis=0) & (spread > 1e-6 * abs(means[0]))
+            effects = np.where(shown, (means[0] - means[1]) / (spread + 1e-30), 0)
             for at, own in enumerate(found):
                 chance = np.sqrt((1 / counts[:, at].clip(FEWEST)).sum(axis=0))
                 own += _traits(preprocessor, name, effects[at], chance, means[:, at], within_class)

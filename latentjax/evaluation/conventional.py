@@ -55,7 +55,7 @@ def random_forest(features: np.ndarray, labels: Labels, split: Split, seed: tupl
 
 
 def discriminant(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
-    centre, scale, kernel = fit_discriminant(
+    centre, scale, kernel, _ = fit_discriminant(
         features, labels, split.train[~np.isnan(features[split.train]).all(axis=1)]
     )
     logits = np.nan_to_num((features[split.test] - centre) * scale) @ kernel[:, : len(labels.classes)]

@@ -131,7 +131,10 @@ class DescribedCard(AddedCard):
 
 
 class Format5(Format4):
-    """Cards say what sets their group apart, and which side of an exemplar's picture is which."""
+    """Cards say what sets their group apart, and which side of an exemplar's picture is which.
+
+    `reading` has the `kinds` of image that were learnt from.
+    """
 
     prototypes: tuple[DescribedCard, ...]
 
@@ -146,6 +149,7 @@ def newest(number: int, content: dict[str, Any]) -> Format5:
 
 def to_format_5(old: Format4) -> Format5:
     changes: Any = {"prototypes": [DescribedCard(**dict(card), traits=None, sides={}) for card in old.prototypes]}
+    changes["reading"] = old.reading | {"kinds": ("any",)}
     return Format5(**dict(old) | changes)
 
 

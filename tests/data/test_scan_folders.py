@@ -10,6 +10,7 @@ from PIL import Image
 
 from latentjax.config.reading import Reading
 from latentjax.data.scans.folders import read_folder
+from latentjax.data.sources import read_cohort
 from latentjax.errors import InputError
 from latentjax.report.contact_sheets import CAPTION, CELL_WIDTH, GAP, write_contact_sheets
 
@@ -33,7 +34,16 @@ def outline(cohort):
         (["zip/MRI/PD/a/mri", "zip/MRI/HC/b/mri"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
         (["DAT/a/mri", "CN/b/mri"], [("DAT", "a", "mri"), ("CN", "b", "mri")]),
         (["PD/a/oct", "HC/b/oct"], [("PD", "a", "oct"), ("HC", "b", "oct")]),
-        (["PD/a/mri", "PD/b/mri", "pd /c/mri"], [("PD", name, "mri") for name in "abc"]),
+        (
+            ["PD/a/mri", "PD/b/mri", "pd /c/mri", "HC/d/mri"],
+            [*(("PD", name, "mri") for name in "abc"), ("HC", "d", "mri")],
+        ),
+        (["STUDY/a/mri", "STUDY/b/mri"], [(None, "a", "mri"), (None, "b", "mri")]),
+        (["PD/a", "HC/b"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
+        (["PD/a/MPRAGE", "HC/b/MPRAGE_GRAPPA"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
+        (["PD/a/t1", "HC/b/t1"], [("PD", "a", "t1"), ("HC", "b", "t1")]),
+        (["PD/V01/mri", "HC/V02/mri"], [("PD", "V01", "mri"), ("HC", "V02", "mri")]),
+        (["2031-05-01/PD/a/mri", "2031-05-01/HC/b/mri"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
         (["a/dat/s1", "b/mri/t1"], [(None, "a", "dat"), (None, "b", "mri")]),
         (["a/flair/s1", "b/flair/s1"], [(None, "a", "flair"), (None, "b", "flair")]),
         (["sub-1/mri"], [(None, "sub-1", "mri")]),
@@ -47,11 +57,11 @@ def test_layouts(tmp_path, folders, expected):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        (["PD/a", "HC/b"], "Cannot tell which folder"),
-        (["a/oct/s1", "b/oct/s1"], "Cannot tell which folder"),
-        (["PD/1/oct", "HC/1/oct"], "Cannot tell which folder"),
+        (["a/oct/s1", "b/oct/s1"], "Cannot tell which part"),
+        (["PD/1/oct", "HC/1/oct"], "Cannot tell which part"),
+        (["PD/p1_left", "PD/p1_right", "HC/p2_left", "HC/p2_right"], "Cannot tell which part"),
+        (["p01/x/mri", "p02/y/mri", "p03/z/mri"], "seems to be a person"),
         (["train/PD/a/mri", "test/PD/b/mri"], "too deep"),
-        (["PD/a/v1/mri", "HC/b/v1/mri"], "too deep"),
         (["PD/a/mri", "PD/b/v1/mri"], "different depths"),
         (["PD/a/mri", "HC/A/mri"], "is in both"),
         ([], "no subfolders"),
@@ -76,9 +86,9 @@ def test_inputs_and_ignore(tmp_path):
     for reading in (Reading(inputs=("mri", "pet")), Reading(ignore=("pet",))):
         with pytest.raises(InputError, match=r"no modality called pet\. It has: dat, mri"):
             read_folder(tmp_path, reading)
-        assert len(read_folder(tmp_path, reading, optional_inputs=True).cases) == 2
+        assert len(read_folder(tmp_path, reading, classes=()).cases) == 2
     with pytest.raises(InputError, match="no usable mri series with 'nothing'"):
-        read_folder(tmp_path, Reading(series=("nothing",)))
+        read_cohort(tmp_path, Reading(series=("nothing",)))
 
 
 def test_clutter_neither_stops_a_run_nor_vanishes(tmp_path):
@@ -86,7 +96,7 @@ def test_clutter_neither_stops_a_run_nor_vanishes(tmp_path):
     (tmp_path / "PD/empty").mkdir()
     for name in (".DS_Store", "PD/Thumbs.db", "PD/a/mri/._1.png", "PD/a/mri/notes.txt", "SYNTHETIC.txt"):
         (tmp_path / name).write_text("x")
-    cohort = read_folder(tmp_path, Reading())
+    cohort = read_folder(tmp_path, Reading(), classes=("HC", "PD"))
     assert outline(cohort) == [("PD", "a", "mri")]
     assert cohort.synthetic
     assert [(item.what, item.subject) for item in cohort.left_out] == [
@@ -151,7 +161,7 @@ def bids(tmp_path):
     ):
         path = tmp_path / "study" / f"{name}.nii.gz"
         path.parent.mkdir(parents=True, exist_ok=True)
-        nibabel.save(nibabel.Nifti1Image(np.ones((4, 4, 4), np.int16), np.eye(4)), path)
+        nibabel.save(nibabel.Nifti1Image(np.arange(64, dtype=np.int16).reshape(4, 4, 4), np.eye(4)), path)
     rows = ["participant_id group site sex age", "sub-01 HC A female 89+", "sub-02 n/a n/a M n/a", "sub-03 PD A M 5"]
     (tmp_path / "study/participants.tsv").write_text("\n".join(rows).replace(" ", "\t"))
     (tmp_path / "study/sub-01/sub-01_sessions.tsv").write_text("session_id\tgroup\nses-2\tn/a\nses-10\tPD\n")
@@ -161,7 +171,7 @@ def bids(tmp_path):
 def test_bids(bids):
     cohort = read_folder(bids.parent, Reading())
     assert [(c.subject, c.visit, c.label, c.site, c.sex, c.age, *c.scans) for c in cohort.cases] == [
-        ("sub-01", "ses-2", "HC", "A", "F", 89.0, "mri"),
+        ("sub-01", "ses-2", None, "A", "F", 89.0, "mri"),
         ("sub-01", "ses-10", "PD", "A", "F", 89.0, "flair", "mri"),
         ("sub-02", None, None, None, "M", None, "mri"),
     ]
@@ -174,7 +184,7 @@ def test_bids(bids):
 def test_bids_label_column_must_be_clear(bids):
     with pytest.raises(InputError, match="no column 'stage'"):
         read_folder(bids, Reading(label="stage"))
-    assert read_folder(bids, Reading(label="stage"), optional_inputs=True).classes == ()
+    assert read_folder(bids, Reading(label="stage"), classes=()).classes == ()
     (bids / "participants.tsv").write_text("participant_id\tgroup\tdiagnosis\nsub-02\ta\tPD\n")
     with pytest.raises(InputError, match="--label"):
         read_folder(bids, Reading())
@@ -188,3 +198,20 @@ def test_contact_sheet_shows_the_network_input(tmp_path):
     page = np.asarray(Image.open(pages[1]))[2 * CAPTION :, GAP:]
     for column, pixels in enumerate(cohort.cases[0].scans["mri"][0].load()):
         assert (page[:224, column * CELL_WIDTH :][:, :224] == pixels).all()
+
+
+def test_bids_phenotype_tables_and_derivatives(bids):
+    (bids / "sub-01/sub-01_sessions.tsv").unlink()
+    (bids / "participants.tsv").write_text(
+        "participant_id\tnotes, if; any|all\nsub-01\ta, b, c, d\nsub-02\te; f; g; h\n"
+    )
+    (bids / "phenotype").mkdir()
+    (bids / "phenotype/dx.tsv").write_text(
+        "participant_id\tsession_id\tdx\nsub-01\t02\tHC\nsub-01\t10\tPD\nsub-02\tn/a\tHC\n"
+    )
+    assert [case.label for case in read_folder(bids, Reading()).cases] == ["HC", "PD", "HC"]
+    (made := bids / "derivatives/prep/sub-02/anat").mkdir(parents=True)
+    for name in ("desc-preproc_T1w", "space-MNI_desc-preproc_T1w", "desc-brain_mask", "label-GM_probseg"):
+        shutil.copy(bids / "sub-02/anat/sub-02_T1w.nii.gz", made / f"sub-02_{name}.nii.gz")
+    (case,) = read_cohort(bids / "derivatives/prep", Reading()).cases
+    assert (case.label, [one.name for some in case.scans.values() for one in some]) == ("HC", ["desc-preproc_T1w"])

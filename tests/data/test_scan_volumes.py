@@ -9,11 +9,13 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image, ImageOps
 from pydicom import encaps, uid
 
 import latentjax
 from latentjax.config.reading import Reading
 from latentjax.data.scans.series import read_series
+from latentjax.data.sources import read_cohort
 from latentjax.errors import InputError
 from latentjax.runtime.machine import cache_folder
 
@@ -190,6 +192,8 @@ def test_a_time_series_gives_its_first_volume(tmp_path):
         (series,), (left_out,) = read_series(tmp_path / name, "mri", Reading())
         np.testing.assert_array_equal(series.load(), expected)
         assert "after the first" in left_out.why
+        (late,), _ = read_series(tmp_path / name, "pet", Reading())
+        np.testing.assert_array_equal(late.load(), only(write_series(tmp_path / "late", 510 - VOLUME), "pet").load())
 
 
 @pytest.mark.parametrize(
@@ -199,6 +203,9 @@ def test_a_time_series_gives_its_first_volume(tmp_path):
         ({"SeriesDescription": "SECRET AAHead_Scout"}, "survey"),
         ({"BurnedInAnnotation": "YES"}, "burnt in"),
         ({"Modality": "CT"}, "CT"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "RECON TOMO", "TRANSMISSION"]}, "transmission"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "P", "ND"]}, "phase"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "I_FFE", "I", "FFE"]}, "imaginary"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "TOMO"]}, "projections"),
     ],
 )
@@ -311,3 +318,177 @@ def test_a_dicom_cohort_goes_through_every_command_and_leaves_no_header_behind(s
 
     for file in (*out.rglob("*"), *cache_folder().glob("[fb]*/*/*/*")):
         assert file.is_dir() or b"SECRET" not in file.read_bytes(), file
+
+
+def test_jumbled_instance_numbers_do_not_patch_a_volume_together(tmp_path):
+    expected = only(write_series(tmp_path / "first")).load()
+    for name, told in (("told", True), ("untold", False)):
+        numbers = iter(np.random.default_rng(3).permutation(12) + 1)
+        for (time, volume), height in itertools.product(enumerate([VOLUME, 510 - VOLUME], 1), range(6)):
+            geometry = {"ImageOrientationPatient": AXIAL, "ImagePositionPatient": [0, 0, 2.5 * height]}
+            order = {"InstanceNumber": (number := next(numbers))} | (
+                {"TemporalPositionIdentifier": time} if told else {}
+            )
+            write_dicom(tmp_path / name / f"IM{number}", volume[height], PixelSpacing=[0.9, 1.1], **geometry, **order)
+    np.testing.assert_array_equal(only(tmp_path / "told").load(), expected)
+    series, (left_out,) = read_series(tmp_path / "untold", "mri", Reading())
+    assert not series and "cannot be sorted" in left_out.why
+
+
+def edit_files(folder, change):
+    for path in sorted(folder.iterdir()):
+        change(dataset := pydicom.dcmread(path), round(dataset.ImagePositionPatient[2] / 2.5))
+        dataset.save_as(path, enforce_file_format=dataset.preamble is not None)
+
+
+def without_preamble(dataset, height):
+    dataset.preamble, dataset.file_meta = None, pydicom.dataset.FileMetaDataset()
+
+
+def own_series(dataset, height):
+    dataset.SeriesInstanceUID = f"1.2.3.{height}"
+
+
+def partly_signed(dataset, height):
+    """The same values, from files of which some store them below zero."""
+    shift = 600 * (height % 2)
+    dataset.set_pixel_data((VOLUME[height].astype(int) - shift).astype("i2" if shift else "u2"), "MONOCHROME2", 16)
+    dataset.RescaleSlope, dataset.RescaleIntercept = 1, shift
+
+
+def mapped(dataset, height):
+    dataset.set_pixel_data(VOLUME[height] * np.uint16(2 ** (height % 3)), "MONOCHROME2", 16)
+    dataset.RealWorldValueMappingSequence = [mapping := pydicom.Dataset()]
+    mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = 0.5 ** (height % 3), 0.0
+
+
+@pytest.mark.parametrize("change", [without_preamble, own_series, partly_signed, mapped])
+def test_sound_series_in_odd_forms_give_the_same_pixels(tmp_path, change):
+    edit_files(write_series(tmp_path / "odd"), change)
+    np.testing.assert_array_equal(only(tmp_path / "odd").load(), only(write_series(tmp_path / "plain")).load())
+
+
+def test_signed_files_after_an_unsigned_one_keep_their_sign(tmp_path):
+    values = VOLUME.astype(np.int16) - 300 * (np.arange(6) > 0)[:, None, None].astype(np.int16)
+    edit_files(
+        write_series(tmp_path / "mixed", values), lambda one, height: height or setattr(one, "PixelRepresentation", 0)
+    )
+    np.testing.assert_array_equal(
+        only(tmp_path / "mixed").load(), only(write_series(tmp_path / "plain", values)).load()
+    )
+
+
+def test_pairs_mgh_and_an_unknown_time_unit(tmp_path):
+    nibabel.save(image := as_nifti(VOLUME.astype(np.int16)), tmp_path / "plain.nii")
+    nibabel.save(nibabel.Nifti1Pair(image.dataobj, image.affine), tmp_path / "pair.img")
+    nibabel.save(nibabel.MGHImage(image.dataobj, image.affine), tmp_path / "scan.mgz")
+    image.header["xyzt_units"] = 2 + 56
+    nibabel.save(image, tmp_path / "unit.nii")
+    for name in ("pair.hdr", "pair.img", "scan.mgz", "unit.nii"):
+        np.testing.assert_array_equal(only(tmp_path / name).load(), only(tmp_path / "plain.nii").load())
+
+
+def test_spect_in_one_file_a_slice_or_with_padding(tmp_path):
+    volume = dat_phantom(3).astype(np.int16)
+    volume[:, :4] = 0
+    expected = only(write_spect(tmp_path / "whole.dcm", volume, 4), "dat").load()
+    for number, plane in enumerate(volume, start=1):
+        dataset = pydicom.dcmread(path := write_spect(tmp_path / "slices" / f"{-number % 7}{number}.dcm", plane, 4))
+        dataset.InstanceNumber = number
+        dataset.save_as(path)
+    volume[:, :4] = -32768
+    dataset = pydicom.dcmread(write_spect(tmp_path / "padded.dcm", volume, 4))
+    dataset.add_new("PixelPaddingValue", "US", 32768)
+    dataset.save_as(tmp_path / "padded.dcm")
+    for name in ("slices", "padded.dcm"):
+        np.testing.assert_array_equal(only(tmp_path / name, "dat").load(), expected)
+
+
+HEAD = dat_phantom(3)
+NO_SCANS = {
+    "empty": np.zeros_like(HEAD),
+    "mask": np.digitize(HEAD, [30, 250]).astype(np.uint8),
+    "phase": np.random.default_rng(0).uniform(-np.pi, np.pi, HEAD.shape).astype(np.float32),
+    "CT": np.where(HEAD > 30, 40, -1000).astype(np.int16),
+    "mosaic": np.stack([HEAD[14:30].reshape(4, 4, 56, 56).swapaxes(1, 2).reshape(224, 224)] * 3),
+}
+
+
+@pytest.mark.parametrize("why", NO_SCANS)
+def test_values_give_away_what_headers_do_not(tmp_path, why):
+    write_series(
+        tmp_path / "dicom",
+        NO_SCANS[why].astype(np.int16) if why != "phase" else (NO_SCANS[why] * 1303).astype(np.int16),
+    )
+    nibabel.save(as_nifti(NO_SCANS[why]), tmp_path / "scan.nii.gz")
+    for name in ("dicom", "scan.nii.gz"):
+        series, (left_out,) = read_series(tmp_path / name, "pet", Reading())
+        assert not series and why in left_out.why
+
+
+@pytest.mark.parametrize("code", range(2, 9))
+def test_a_png_is_turned_as_its_exif_says(tmp_path, code):
+    image, exif = Image.fromarray(VOLUME[0].astype(np.uint8)), Image.Exif()
+    exif[274] = code
+    image.save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "turned.png")))).save(
+        tmp_path / "plain.png"
+    )
+    np.testing.assert_array_equal(*(only(tmp_path / f"{name}.png", "photo").load() for name in ("turned", "plain")))
+
+
+def tracer(name):
+    item = pydicom.Dataset()
+    item.Radiopharmaceutical = name
+    return {"Modality": "PT", "RadiopharmaceuticalInformationSequence": [item]}
+
+
+@pytest.mark.parametrize(
+    ("modality", "first", "second", "kinds"),
+    [
+        ("mri", {"EchoTime": 10}, {"EchoTime": 90}, ("echo 1", "echo 2")),
+        ("mri", {}, {"ContrastBolusAgent": "Gadovist"}, ("plain", "contrast")),
+        ("pet", tracer("Fluorodeoxyglucose"), tracer("18F-AV45"), ("fdg", "av45")),
+    ],
+)
+def test_a_modality_holds_one_kind_of_image(tmp_path, modality, first, second, kinds):
+    for subject, (at, elements) in itertools.product("ab", enumerate((first, second))):
+        (tmp_path / subject).mkdir(exist_ok=True)
+        write_series(
+            tmp_path / subject / modality,
+            prefix=f"IM{at}_",
+            SeriesDescription="scan",
+            SeriesNumber=at + 1,
+            SeriesInstanceUID=f"1.2.{at}",
+            **elements,
+        )
+    names = []
+    for kind in kinds:
+        cohort = read_cohort(tmp_path, Reading(kinds=(f"{modality}:{kind}",)))
+        names += {one.name for case in cohort.cases for one in case.scans[modality]}
+    assert len(set(names)) == 2 and kinds[1] in names[1]
+    if modality == "pet":
+        with pytest.raises(InputError, match="several kinds of image: fdg in 2, av45 in 2"):
+            read_cohort(tmp_path, Reading())
+        return
+    learnt = read_cohort(tmp_path, Reading())
+    assert f"mri:{kinds[0]}" in learnt.kinds and [one.name for one in learnt.cases[0].scans["mri"]] == names[:1]
+    assert len(read_cohort(tmp_path, Reading(kinds=("any",))).cases[0].scans["mri"]) == 2
+
+
+def test_a_model_refers_another_kind_and_a_damaged_scan_and_answers_the_rest(scan_options, tmp_path):
+    for at in range(12):
+        (place := tmp_path / ("old" if at < 8 else "new") / ("control", "pd")[at % 2] / f"s{at}").mkdir(parents=True)
+        volume = np.random.default_rng(at).integers(0, 511, (3, 12, 10)).astype(np.uint16)
+        write_series(place / "mri", volume, SeriesDescription="T2 FLAIR" if at == 8 else "MPRAGE")
+    latentjax.train(tmp_path / "old", tmp_path / "model", **scan_options)
+    model = latentjax.load_model(tmp_path / "model", weights=scan_options["weights"])
+    for name, size in (("pd/s9", -20), ("control/s10", 200)):
+        (path := tmp_path / "new" / name / "mri/IM1").write_bytes(path.read_bytes()[:size])
+    table = latentjax.predict(model, tmp_path / "new", page=tmp_path / "page.html").set_index("subject")
+    assert table["predicted"].notna().to_dict() == {"s8": False, "s9": False, "s10": False, "s11": True}
+    assert (
+        "its mri is flair" in table["refer_reason"]["s8"] and table["refer_reason"][1:3].str.contains("damaged").all()
+    )
+    with pytest.raises(InputError, match="cannot be read"):
+        latentjax.evaluate(model, tmp_path / "new")

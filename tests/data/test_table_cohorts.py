@@ -247,3 +247,51 @@ def test_redcap_export(shared_data):
     cohort = read_table(path, Reading(subject="study_id", visit="redcap_event_name"))
     assert len(cohort.cases) == 18
     assert not {"first_name", "last_name", "email", "telephone_1", "dob", "comments"} & set(cohort.scores)
+
+
+@pytest.mark.parametrize(
+    ("column", "code"), [("mmse", 98), ("mmse", 88), ("mmse", -4), ("mmse", -1), ("age", 995), ("item", 101)]
+)
+def test_a_code_is_judged_and_declared_within_its_column(column, code):
+    frame = people().assign(
+        item=np.arange(40) // 3 % 5, seconds=[98, 88, *range(40, 116, 2)], change=np.arange(40) // 2 % 9 - 4
+    )
+    frame.loc[[3, 9], column] = code
+    with pytest.raises(InputError, match=f"--missing '{column}:{code}'"):
+        read_table(frame, BY_PERSON)
+    gaps = read_table(frame, replace(BY_PERSON, missing=(f"{column}:{code}",))).scores.isna().sum()
+    assert gaps[gaps > 0].to_dict() == {column: 2}
+    with pytest.raises(InputError, match="no column 'nothing' for --missing"):
+        read_table(frame, replace(BY_PERSON, missing=("nothing:1",)))
+
+
+def test_a_bound_is_read_as_its_value_on_request():
+    frame = people(4).assign(abeta=[">1700", "712.5", "<200", "89+"])
+    assert read_table(frame, replace(BY_PERSON, bounds=("ABETA",))).scores["abeta"].tolist() == [1700, 712.5, 200, 89]
+
+
+@pytest.mark.parametrize(
+    "form", ["%m/%Y", "%b %Y", "%B %d, %Y", "%d%b%Y:00:00:00", "%a, %d %B %Y", "%Y-%m", "%d. März %Y", "%Y年%m月%d日"]
+)
+def test_dates_in_any_spelling_are_no_features(form):
+    dates = pd.to_datetime(["2031-01-15", "2031-04-02", "2032-11-30", "2030-06-06"] * 10)
+    cohort = read_table(people().assign(first=[date.strftime(form) for date in dates]), BY_PERSON)
+    assert [(item.what, item.why) for item in cohort.left_out] == [("column first", "dates")]
+
+
+def test_measures_that_resemble_dates_or_bookkeeping_stay():
+    rng = np.random.default_rng(0)
+    measures = {
+        "cerebellum_mm3": rng.integers(41_000, 47_000, 40),
+        "left cerebellum": rng.integers(37_000, 49_000, 40),
+        "resection_complete": rng.integers(0, 2, 40),
+        "response": rng.choice(["complete", "incomplete"], 40),
+        "acuity": rng.choice(["20/20", "20/40", "6/60"], 40),
+    }
+    assert set(measures) <= set(screened(people().assign(**measures), BY_PERSON).scores)
+
+
+def test_a_counter_of_recordings_stops_a_split_by_row():
+    frame = people().drop(columns="who").loc[np.arange(120) // 3].assign(k=[1, 2, 3] * 40, score=np.sin(range(120)))
+    with pytest.raises(InputError, match="'k' counts up and starts again"):
+        screened(frame, BY_ROW)

@@ -1,3 +1,6 @@
+import re
+import zipfile
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -58,6 +61,15 @@ VARIANTS = {
     "spaces": CLEAN.replace(",", " , ").replace("PD", "PD\xa0"),
     "spellings": CLEAN.replace("010,PD,M", "010,pd.,male"),
     "R": FRAME.to_csv(na_rep="NA"),
+    "spaces between": FRAME.to_string(index=False, na_rep="NA"),
+    "R's write.table": FRAME.to_csv(sep=" ", na_rep="NA", index_label=False),
+    "units": CLEAN.replace("ms\n", "ms\n,,,SD,milliseconds\n"),
+    "questions": CLEAN.replace("ms\n", "ms\nCode,Diagnosis,Sex?,Memory,Time\n"),
+    "subtotals": CLEAN.replace("010,", "Subtotal,,,-0.75,2180.5\n010,") + ",PD Average,,2.1,1655\n",
+    "a column twice": FRAME[[*FRAME, "z"]].to_csv(index=False),
+    "bookkeeping": FRAME.assign(memory_complete=[2, 0, 2, 1], IMAGEUID=[5, 5, 9, 9], redcap_repeat_instance=1).to_csv(
+        index=False
+    ),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -76,7 +88,9 @@ def test_variants_read_as_the_clean_file(write, text):
         (CLEAN.replace("0.5,", "0,5,"), "row 3 has 6 cells"),
         (CLEAN[:-12], "row 5 has 4 cells"),
         (CLEAN.replace("008", '"008'), "row 3: a quotation mark"),
-        (CLEAN.replace("ms", "z"), "several columns called 'z'"),
+        (CLEAN.replace("ms", "group"), r"could be any of the columns \['group \(1\)"),
+        (CLEAN.replace("008,HC", "008,#REF!"), "could be a class or a missing label"),
+        (CLEAN.partition("\n")[2], "row of column names"),
         (CLEAN.replace("group", "groups"), "Did you mean 'groups'"),
         (CLEAN.replace("008", ""), "row 3, column 'id': the cell names nobody"),
         (CLEAN.replace("008", "1.23E+15"), "rounded by a spreadsheet"),
@@ -214,3 +228,32 @@ def test_a_plain_column_read_at_once_is_what_its_cells_are_one_by_one(seed):
             assert plain.proven == (marks_shown(texts)[0] == {"."})
             assert plain.doubt == (any(map(reads_two_ways, texts)) and not plain.proven)
     assert read > 100
+
+
+def test_a_rare_category_or_a_person_who_refused_is_still_data(write):
+    text = "id,income,a,b\np1,low,refused,refused\n" + "".join(
+        f"p{at},{kind},{at},1\n" for at, kind in enumerate(["average", "low", "total"] * 3, 2)
+    )
+    assert len(read_cells(write(text), Reading())) == 10
+
+
+@pytest.mark.parametrize("suffix", ["sav", "xpt"])
+def test_the_encoding_reaches_statistical_files(tmp_path, suffix):
+    WRITERS[suffix](pd.DataFrame({"town": ["K#ln"]}), path := tmp_path / f"a.{suffix}")
+    path.write_bytes(path.read_bytes().replace(b"K#ln", "Köln".encode("latin-1")))
+    with pytest.raises(InputError, match="--encoding"):
+        read_cells(path, Reading())
+    assert read_cells(path, Reading(encoding="latin-1"))["town"].item() == "Köln"
+
+
+def test_zeros_that_stand_in_for_formulas_are_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, "=A2*2"], [2, "=A3*2"]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with zipfile.ZipFile(tmp_path / "a.xlsx") as old, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>0</v>", old.read(name)))
+    assert openpyxl.load_workbook(tmp_path / "b.xlsx", data_only=True).active["B2"].value == 0
+    with pytest.raises(InputError, match="B2: the formula has no stored result"):
+        read_cells(tmp_path / "b.xlsx", Reading())

@@ -13,7 +13,18 @@ from latentjax.runtime.outputs import staged, write_csv
 from latentjax.storage import folders
 from latentjax.storage.folders import identity
 
-FORMATS = ["1/fused", "1/student", "2/fused", "2/student", "2/own", "3/heads", "3/student", "4/updated", "4/student"]
+FORMATS = [
+    "1/fused",
+    "1/student",
+    "2/fused",
+    "2/student",
+    "2/own",
+    "3/heads",
+    "3/student",
+    "4/updated",
+    "4/student",
+    "5/fused",
+]
 # Alignment is iterative, and so magnifies the rounding of other hardware.
 TOLERANCES = {"3/heads": 0.03}
 

@@ -1,30 +1,37 @@
 """What a DICOM file says of each of its frames: classic, enhanced and nuclear medicine objects alike."""
 
+import datetime
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
+from pydicom import uid
 
 from latentjax.data.scans.dicom_codecs import PLUGINS
+from latentjax.data.scans.dicom_kinds import header_kinds, image_types, unusable_type
 from latentjax.data.scans.files import naming
-from latentjax.data.scans.stack import MASK, SURVEY, check_size
+from latentjax.data.scans.stack import check_size
 from latentjax.errors import InputError
 
 KIND = "a DICOM image"
-UNUSABLE_TYPES = {
-    "LOCALIZER": SURVEY,
-    "MOSAIC": "a mosaic of slices; convert it to NIfTI",
-    "TOMO": "SPECT projections, not a reconstruction",
-    "GATED TOMO": "SPECT projections, not a reconstruction",
-}
+# Where GE says whether an image is the magnitude (0), the phase, the real or the imaginary part.
+GE_PART, GE_PARTS = 0x0043102F, {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
 
 
 class Acquisition(NamedTuple):
-    """Frames belong to one stack only if all of this agrees. `unusable` says why it is left out."""
+    """Frames belong to one stack only if all of this agrees. `unusable` says why it is left out.
 
+    `echo` has its time and its number, and `number` is the series'.
+    """
+
+    series: str
     identity: tuple[str, ...]
+    echo: tuple[float, float]
+    kinds: tuple[str, ...]
+    number: str
     name: str
     rows: int
     columns: int
@@ -41,6 +48,8 @@ class Frame:
         cosines: The directions along a row and down a column. None unless `position` is known too.
         pixel: Height and width of a pixel in millimetres.
         step: The stated distance between slices.
+        time: What orders the frames of one place. Its first entry numbers the volume, or is 0 if unknown.
+        onward: For a reconstructed SPECT slice in a file of its own, the way to the next one.
     """
 
     path: Path
@@ -52,75 +61,108 @@ class Frame:
     step: float | None
     slope: float
     intercept: float
+    time: tuple[Any, ...]
+    onward: np.ndarray | None
+    date: datetime.date | None
 
 
-def read_frames(path: Path, wants_ct: bool) -> list[tuple[Acquisition, Frame]]:
+def open_dicom(path: Path | str, pixels: bool) -> pydicom.Dataset:
+    """Old archives leave out the preamble, and the statement of the encoding with it."""
+    dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+    return dataset
+
+
+def read_frames(path: Path) -> list[tuple[Acquisition, Frame]]:
     """No frames for a DICOM file that is not an image, such as a report or a DICOMDIR."""
     with naming(path, KIND):
-        header = pydicom.dcmread(path, stop_before_pixels=True)
+        header = open_dicom(path, pixels=False)
         if "Rows" not in header or "BitsAllocated" not in header:
-            if "Image Storage" in header.file_meta.MediaStorageSOPClassUID.name:
+            if "Image Storage" in (header.file_meta.get("MediaStorageSOPClassUID") or header.SOPClassUID).name:
                 raise EOFError
             return []
         count = int(header.get("NumberOfFrames") or 1)
         check_size(path, count, header.Rows, header.Columns)
-        unusable = _unusable(header, wants_ct)
-        syntax = header.file_meta.TransferSyntaxUID
-        if not unusable and syntax not in PLUGINS:
+        frames, syntax = (
+            [_frame(path, header, index, count) for index in range(count)],
+            header.file_meta.TransferSyntaxUID,
+        )
+        if syntax not in PLUGINS and not all(acquisition.unusable for acquisition, _ in frames):
             raise InputError(f"{path} is stored as {syntax.name}, which is not supported. Export it uncompressed.")
-        return [_frame(path, header, index, count, unusable) for index in range(count)]
+        return frames
 
 
-def _image_type(header: pydicom.Dataset) -> list[str]:
-    value = header.get("ImageType") or []
-    return [value] if isinstance(value, str) else list(value)
-
-
-def _unusable(header: pydicom.Dataset, wants_ct: bool) -> str | None:
-    kinds = _image_type(header)
-    if header.get("BurnedInAnnotation") == "YES" or "SCREEN SAVE" in kinds:
-        return "a screen capture or an image with text burnt in, which may name the patient"
-    if header.get("Modality") == "SEG":
-        return MASK
-    if header.get("Modality") == "CT" and not wants_ct:
-        return "a CT series among MRI or DaT scans"
-    return next((UNUSABLE_TYPES[kind] for kind in kinds if kind in UNUSABLE_TYPES), None)
-
-
-def _frame(
-    path: Path, header: pydicom.Dataset, index: int, count: int, unusable: str | None
-) -> tuple[Acquisition, Frame]:
+def _frame(path: Path, header: pydicom.Dataset, index: int, count: int) -> tuple[Acquisition, Frame]:
     own = header.get("PerFrameFunctionalGroupsSequence")
     groups = [*([own[index]] if own else []), *(header.get("SharedFunctionalGroupsSequence") or [])]
 
     def value(sequence: str, keyword: str) -> Any:
         """From the frame's functional group, the shared one, or the top level."""
-        holders = [*(group.get(sequence)[0] for group in groups if group.get(sequence)), header]
+        holders = [*(group.get(sequence)[0] for group in (*groups, header) if group.get(sequence)), header]
         return next((found for holder in holders if (found := holder.get(keyword)) not in (None, "")), None)
 
     pixel = value("PixelMeasuresSequence", "PixelSpacing")
     step = value("PixelMeasuresSequence", "SpacingBetweenSlices") or value("PixelMeasuresSequence", "SliceThickness")
     cosines = value("PlaneOrientationSequence", "ImageOrientationPatient")
     position = value("PlanePositionSequence", "ImagePositionPatient")
-    reconstructed = any(kind.startswith("RECON") for kind in _image_type(header))
-    if not own and (count > 1 or reconstructed):
-        if header.get("Modality") == "NM" and {"STATIC", "DYNAMIC", "WHOLE BODY", "GATED"} & {*_image_type(header)}:
+    types, onward, number = image_types(header), None, header.get("InstanceNumber")
+    if not own and (count > 1 or any(kind.startswith("RECON") for kind in types)):
+        if header.get("Modality") == "NM" and {"STATIC", "DYNAMIC", "WHOLE BODY", "GATED"} & {*types}:
             step = None
+        stated = value("DetectorInformationSequence", "ImagePositionPatient") if position is None else position
         cosines, position = _stacked(header, index, step)
+        if count == 1 and cosines is not None:
+            onward, number = _stacked(header, 1, step)[1], number or header.get("SliceVector")
+            position = position if stated is None else stated
     placed = cosines is not None and position is not None and np.any(cosines)
 
+    ge = header.get(GE_PART) if str(header.get("Manufacturer") or "").startswith("GE") else None
+    facts = {
+        **{keyword: header.get(keyword) for keyword in ("Modality", "BurnedInAnnotation", "ContrastBolusAgent")},
+        # The frames of a file with several parts each say which they are.
+        "ImageType": types * (value("MRImageFrameTypeSequence", "ComplexImageComponent") is None or not groups),
+        "FrameType": value("MRImageFrameTypeSequence", "FrameType"),
+        "ComplexImageComponent": value("MRImageFrameTypeSequence", "ComplexImageComponent")
+        or (ge and GE_PARTS.get(_first_number(ge.value))),
+        "Radiopharmaceutical": value("RadiopharmaceuticalInformationSequence", "Radiopharmaceutical"),
+        "TracerName": next(
+            (
+                code.get("CodeMeaning")
+                for code in value("RadiopharmaceuticalInformationSequence", "RadiopharmaceuticalCodeSequence") or ()
+            ),
+            None,
+        ),
+    }
     identity = (
-        *(header.get(keyword) for keyword in ("SeriesInstanceUID", "SeriesNumber", "EchoNumbers")),
-        *(_image_type(header), header.PhotometricInterpretation, header.BitsAllocated),
-        value("MREchoSequence", "EffectiveEchoTime") or header.get("EchoTime"),
-        value("MRImageFrameTypeSequence", "FrameType"),
+        *(image_types(facts), header.PhotometricInterpretation, header.BitsAllocated),
         value("FrameContentSequence", "StackID"),
         # Only frames that carry their own position can continue in another file.
         path if count > 1 and not (own and placed) else None,
     )
-    name = str(header.get("SeriesDescription") or header.get("ProtocolName") or "")
-    colour = not header.PhotometricInterpretation.startswith("MONOCHROME")
-    number = header.get("InstanceNumber")
+    echo = (
+        float(value("MREchoSequence", "EffectiveEchoTime") or header.get("EchoTime") or 0),
+        _first_number(header.get("EchoNumbers")),
+    )
+    # A mapping to real values is the rescaling of PET and SPECT frames that have no other.
+    slope, intercept = (
+        value("RealWorldValueMappingSequence", f"RealWorldValue{part}") for part in ("Slope", "Intercept")
+    )
+    if not slope:
+        slope, intercept = (
+            value("PixelValueTransformationSequence", f"Rescale{part}") for part in ("Slope", "Intercept")
+        )
+    date = None
+    with suppress(ValueError):
+        date = datetime.date.fromisoformat(str(next(filter(None, map(header.get, ("StudyDate", "SeriesDate"))), "")))
+    volume = value("FrameContentSequence", "TemporalPositionIndex") or header.get("TemporalPositionIdentifier")
+    clues = (
+        value("MRDiffusionSequence", "DiffusionBValue"),
+        *np.ravel(value("FrameContentSequence", "DimensionIndexValues") or 0).tolist(),
+        *(header.get(keyword) for keyword in ("FrameReferenceTime", "ImageIndex", "AcquisitionNumber", "TriggerTime")),
+    )
+    clock = f"{header.get('AcquisitionDate') or ''}{header.get('AcquisitionTime') or ''}"
     frame = Frame(
         path,
         index,
@@ -129,10 +171,29 @@ def _frame(
         position=np.array(position, float).reshape(3) if placed else None,
         pixel=(float(pixel[0]), float(pixel[1])) if pixel and min(pixel) > 0 else None,
         step=abs(float(step)) if step else None,
-        slope=float(value("PixelValueTransformationSequence", "RescaleSlope") or 1),
-        intercept=float(value("PixelValueTransformationSequence", "RescaleIntercept") or 0),
+        slope=float(slope or 1),
+        intercept=float(intercept or 0),
+        time=(int(volume or 0), *map(_first_number, clues), clock),
+        onward=onward,
+        date=date,
     )
-    return Acquisition(tuple(map(str, identity)), name, header.Rows, header.Columns, colour, unusable), frame
+    return Acquisition(
+        series=str(header.get("SeriesInstanceUID")),
+        identity=tuple(map(str, identity)),
+        echo=echo,
+        kinds=header_kinds(facts),
+        number=str(header.get("SeriesNumber") or ""),
+        name=str(header.get("SeriesDescription") or header.get("ProtocolName") or ""),
+        rows=header.Rows,
+        columns=header.Columns,
+        colour=not header.PhotometricInterpretation.startswith("MONOCHROME"),
+        unusable=unusable_type(facts),
+    ), frame
+
+
+def _first_number(value: Any) -> Any:
+    """Of a private element whose type is unknown, the first byte."""
+    return float(np.ravel(list(value) if isinstance(value, bytes) else value)[0]) if value else 0.0
 
 
 def _stacked(header: pydicom.Dataset, index: int, step: float | None) -> tuple[Any, Any]:

@@ -1,100 +1,118 @@
-"""Which level of a folder tree holds the labels, the subjects and the modalities."""
+"""The paths of a study's folder as labels, subjects, visits and modalities, by a pattern that is stated or guessed."""
 
-from collections.abc import Collection
+import datetime
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from latentjax.config.reading import Reading
 from latentjax.data.cohort import Case, LeftOut
-from latentjax.data.scans.files import children, loose, modality_name, walk
+from latentjax.data.scans.descriptions import folder_modality
+from latentjax.data.scans.files import SCAN_ENDING, children, is_document, loose, modality_name
 from latentjax.errors import InputError
 
-EXPECTED = "<label>/<subject>/<modality>/..., or <subject>/<modality>/... for prediction"
-COMMON_MODALITIES = {"ct", "dti", "dwi", "flair", "pet", "spect", "swi", "t1", "t1w", "t2", "t2w"}
-OUTSIDE = "not inside a modality folder"
+FIELDS = ("label", "site", "subject", "visit", "modality")
+OUTSIDE = "outside the layout"
+_DATE = re.compile(r"(?:ses-)?((?:19[89]|20\d)\d)([-_.]?)(\d\d)\2(\d\d)(?:[-_ T]\d[\d_.:-]*)?")
+_DAY_FIRST = re.compile(r"\d\d[-_.]\d\d[-_.](19|20)\d\d")
 
-Route = tuple[str, ...]
+
+class Source(NamedTuple):
+    """A folder or file of scans. Without a `modality`, each series in it says its own."""
+
+    path: Path
+    modality: str | None
+    description: str = ""
+    date: datetime.date | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A case before its scans are read. `sources` holds the modality of each folder or file."""
+    """A case before its scans are read. If its sources have dates, it may turn out to be several visits."""
 
     case: Case
     folder: Path
-    sources: dict[Path, str]
+    sources: list[Source]
 
 
-def folder_entries(root: Path, reading: Reading) -> tuple[Path, list[Entry], list[LeftOut]]:
-    """The folder inside any wrapping ones, the subjects in it, and what lies outside the layout."""
-    routes = [folder.relative_to(root).parts for folder, files in walk(root) if files and folder != root]
-    if not routes:
-        raise InputError(f"{root} has no subfolders with files in them. Arrange the scans as {EXPECTED}.")
-    depth, fitting = _modality_depth(root, routes, reading)
-    wrappers = sorted({route[: max(depth - 2, 0)] for route in fitting})
-    if len(wrappers) > 1:
-        raise InputError(
-            f"{root.joinpath(*fitting[0][: depth + 1])} lies too deep to tell label from subject. Point "
-            f"--data at one subfolder, or arrange the scans as {EXPECTED}. For visits, use BIDS or a table."
-        )
+def date_of(name: str) -> datetime.date | None:
+    """Only with the year first, as in the LONI archive's `2031-01-11_09_30_00.0`."""
+    with suppress(ValueError):
+        if match := _DATE.fullmatch(name):
+            return datetime.date(int(match[1]), int(match[3]), int(match[4]))
+    return None
+
+
+def is_date(name: str) -> bool:
+    return bool(date_of(name) or _DAY_FIRST.fullmatch(name))
+
+
+def parse_layout(layout: str) -> list[re.Pattern[str]]:
+    """An expression for each level of a pattern such as `{label}/{subject}_{visit}.nii.gz`."""
+    layout = re.sub(r"<(\w+)>", r"{\1}", layout.replace("\\", "/").strip("/")).replace("{date}", "{visit}")
+    names = re.findall(r"\{(.*?)\}", layout)
+    if "subject" not in names or set(names) - set(FIELDS) or len(set(names)) < len(names):
+        known = ", ".join(f"{{{name}}}" for name in FIELDS)
+        raise InputError(f"--layout is {layout!r}. It needs {{subject}}, and may have each of {known} once, and *.")
+
+    def expression(part: str) -> str:
+        return ".*" if part == "*" else f"(?P<{part[1:-1]}>.+)" if part[:1] == "{" else re.escape(part)
+
+    levels = ("".join(map(expression, re.split(r"(\{\w+\}|\*)", level))) for level in layout.split("/"))
+    return [re.compile(level, re.IGNORECASE) for level in levels]
+
+
+def folder_entries(
+    root: Path, levels: Sequence[re.Pattern[str]], named: Collection[str]
+) -> tuple[list[Entry], list[LeftOut]]:
+    """What lies under `root` by these `levels`, and what does not fit them. `named` are modalities that flags name."""
+    entries: dict[tuple, Entry] = {}
     left_out = []
-    level = [root]
-    for step in range(depth):
-        below = []
-        for folder in level:
-            folders, files = children(folder)
-            inside = [child for child in folders if step >= depth - 2 or child.name == wrappers[0][step]]
-            below += inside
-            left_out += [LeftOut(str(child), OUTSIDE) for child in folders if child not in inside]
-            left_out += loose(folder, files, OUTSIDE)
-        level = below
-    entries = []
-    for folder in level:
-        folders, files = children(folder)
-        left_out += loose(folder, files, OUTSIDE)
-        subject = folder.name if depth else root.resolve().name
-        case = Case(subject.strip(), label=folder.parent.name.strip() if depth >= 2 else None)
-        entries.append(Entry(case, folder, {child: modality_name(child.name) for child in folders}))
-    return root.joinpath(*wrappers[0]), entries, left_out
-
-
-def _modality_depth(root: Path, routes: list[Route], reading: Reading) -> tuple[int, list[Route]]:
-    """How many folders lie above a modality's, and the routes that show it.
-
-    Depth alone cannot tell: `<subject>/<modality>/<series>` is as deep as `<label>/<subject>/<modality>`.
-    """
-    flagged = (*reading.inputs, *reading.ignore, *reading.triplets, *reading.striatal)
-    named = {"mri", *map(modality_name, flagged)}
-    folded = [tuple(map(modality_name, route)) for route in routes]
-    for names, share in ((named, 0.0), (COMMON_MODALITIES, 0.5)):
-        depths = [_depths(route, names) for route in folded]
-        if sum(map(bool, depths)) <= share * len(routes):
+    for found in _match(root, levels, {}):
+        if isinstance(found, LeftOut):
+            left_out.append(found)
             continue
-        found = set().union(*depths)
-        # Higher up, a modality's name is a label or a wrapping folder: DAT is also a dementia.
-        depth = min((depth for depth in found if depth >= 2), default=min(found))
-        fitting = [route for route, at in zip(routes, depths, strict=True) if depth in at]
-        for route, at in zip(routes, depths, strict=True):
-            if depth not in at and at & {depth - 1, depth + 1}:
-                raise InputError(
-                    f"{root.joinpath(*route)} and {root.joinpath(*fitting[0])} have their modalities at "
-                    f"different depths. Arrange all the scans as {EXPECTED}."
-                )
-        return depth, fitting
-    # Unknown names: subjects differ from each other, while modalities recur.
-    for depth in range(1, max(map(len, routes))):
-        fitting = [route for route in routes if len(route) > depth]
-        folders = {route[: depth + 1] for route in folded if len(route) > depth}
-        if 2 * len({folder[-1] for folder in folders}) <= len(folders):
-            if depth >= 2:
-                return depth, fitting
-            break
-    raise InputError(
-        f"Cannot tell which folder in {root.joinpath(*routes[0])} is the modality. Arrange the scans as "
-        f"{EXPECTED}, and name the modality folders with --inputs."
-    )
+        path, fields, whole = found
+        subject, date = fields.get("subject", root.resolve().name), date_of(fields.get("visit", ""))
+        case = Case(subject, fields.get("label"), None if date else fields.get("visit"), site=fields.get("site"))
+        # Other fields, such as a split into train and test, must not make one person two.
+        entry = entries.setdefault((case.subject, case.label, case.visit, case.site), Entry(case, path, []))
+        if whole:
+            # A description with dates below it, or in a file's name, is seldom one that a person chose.
+            name, from_archive = (
+                fields.get("modality", ""),
+                path.is_file() or (bool(date) and list(fields)[-1] == "visit"),
+            )
+            modality = folder_modality(name, named, from_archive) if name else None
+            entry.sources.append(Source(path, modality, name * (modality != modality_name(name)), date))
+    # A subject's own folder stands for them only where nothing was found in it.
+    found_in = {entry.case.subject for entry in entries.values() if entry.sources}
+    return [entry for entry in entries.values() if entry.sources or entry.case.subject not in found_in], left_out
 
 
-def _depths(route: Route, names: Collection[str]) -> set[int]:
-    """Where `route` has one of `names`. One directly inside another is a series."""
-    return {at for at, part in enumerate(route) if part in names and (at == 0 or route[at - 1] not in names)}
+def _match(
+    folder: Path, levels: Sequence[re.Pattern[str]], fields: dict[str, str]
+) -> Iterator[tuple[Path, dict[str, str], bool] | LeftOut]:
+    """Each path that fits all the `levels`, and each folder on the way that has a subject, with its fields."""
+    if "subject" in fields or not levels:
+        yield folder, fields, not levels
+    if not levels:
+        return
+    folders, files = children(folder)
+    # Beside folders, a loose file is no subject or modality of its own, unless the pattern spells out its ending.
+    spelt_out = "\\." in levels[0].pattern
+    scans = [file for file in files if not is_document(file)] if len(levels) == 1 and (spelt_out or not folders) else []
+    unused = [file for file in files if file not in scans]
+    for path in (*folders, *scans):
+        names = (SCAN_ENDING.sub("", path.name), path.name) if path in scans else (path.name,)
+        if match := next(filter(None, map(levels[0].fullmatch, names)), None):
+            yield from _match(
+                path, levels[1:], fields | {name: text.strip() for name, text in match.groupdict().items() if text}
+            )
+        elif path in scans:
+            unused.append(path)
+        else:
+            yield LeftOut(str(path), OUTSIDE)
+    yield from loose(folder, unused, OUTSIDE)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile
 
 from latentjax.data.scans.files import naming
 from latentjax.data.scans.stack import MAX_PIXELS, Stack, check_size
@@ -73,10 +73,19 @@ def _open(path: Path) -> ImageFile.ImageFile:
 def _header(path: Path) -> Header:
     with naming(path, KIND), _open(path) as image:
         columns, rows = image.size
-        if image.format == "PNG":
-            return Header(rows, columns, deep=";16" in str(image.tile[0].args))
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return Header(columns, rows, False) if on_its_side else Header(rows, columns, False)
+        deep = image.format == "PNG" and ";16" in str(image.tile[0].args)
+        return Header(columns, rows, deep) if _orientation(image) > 4 else Header(rows, columns, deep)
+
+
+def _orientation(image: Image.Image) -> int:
+    """EXIF's code. In a PNG it must come before the pixels, so nothing is decoded to look for it."""
+    code = image.getexif().get(ExifTags.Base.Orientation) if image.format != "PNG" or "exif" in image.info else 1
+    return code if isinstance(code, int) and 1 <= code <= 8 else 1
+
+
+def _upright(plane: np.ndarray, code: int) -> np.ndarray:
+    plane = plane.swapaxes(0, 1) if code > 4 else plane
+    return plane[:: -1 if code in (3, 4, 7, 8) else 1, :: -1 if code in (2, 3, 6, 7) else 1]
 
 
 def _read(folder: Path, names: tuple[str, ...], header: Header) -> np.ndarray:
@@ -86,7 +95,9 @@ def _read(folder: Path, names: tuple[str, ...], header: Header) -> np.ndarray:
             # Decoding alone skips a PNG's checksums.
             with _open(path) as image:
                 image.verify()
-            plane = np.atleast_3d(_sixteen_bits(path) if header.deep else _eight_bits(path))
+            with _open(path) as image:
+                code = _orientation(image)
+            plane = _upright(np.atleast_3d(_sixteen_bits(path) if header.deep else _eight_bits(path)), code)
         if plane.shape[:2] != header[:2]:
             raise InputError(f"{path} changed while it was being read. Run the command again.")
         planes.append(plane)
@@ -96,8 +107,6 @@ def _read(folder: Path, names: tuple[str, ...], header: Header) -> np.ndarray:
 def _eight_bits(path: Path) -> np.ndarray:
     """Palettes are looked up, and what is transparent is black."""
     with _open(path) as image:
-        if image.format != "PNG":
-            ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             black = Image.new("RGBA", image.size, "black")
             return np.asarray(Image.alpha_composite(black, image.convert("RGBA")).convert("RGB"))

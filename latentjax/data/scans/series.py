@@ -3,47 +3,127 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from latentjax.config.reading import Reading
-from latentjax.data.cohort import LeftOut, Series, Volume
-from latentjax.data.scans.files import loose, modality_name, naming, natural_key, walk
+from latentjax.data.cohort import Case, Cohort, LeftOut, Series, Volume
+from latentjax.data.scans.descriptions import TRACERS, UNWANTED, described_modality, kinds_named
+from latentjax.data.scans.files import (
+    SCAN_ENDING,
+    VOLUME_ENDING,
+    is_second_half,
+    loose,
+    modality_name,
+    naming,
+    natural_key,
+    walk,
+)
+from latentjax.data.scans.kinds import is_emission, stated
+from latentjax.data.scans.layouts import Source
 from latentjax.data.scans.pictures import picture_stacks
 from latentjax.data.scans.pixels import finite, to_eight_bits, to_squares
-from latentjax.data.scans.stack import MASK, SURVEY, Stack, nearest
-from latentjax.errors import InputError
+from latentjax.data.scans.stack import EARLY_FRAMES, LATER_VOLUMES, MASK, Stack, nearest
+from latentjax.data.scans.values import is_ct, why_no_scan
+from latentjax.errors import DamagedScan, InputError
 
-ENDINGS = {"picture": (".png", ".jpg", ".jpeg"), "nifti": (".nii", ".nii.gz"), "dicom": (".dcm", ".ima")}
-NOT_A_SCAN = "not a PNG, JPEG, DICOM or NIfTI file"
+ENDINGS = {"picture": (".png", ".jpg", ".jpeg"), "dicom": (".dcm", ".ima")}
+NOT_A_SCAN = "not a PNG, JPEG, DICOM, NIfTI or MGH file"
+NOT_CHOSEN, SKIPPED = "not chosen by --series", "named by --skip_series"
 TOO_SHORT = "fewer than 3 consecutive slices, so no triplet; --triplets= reads single images"
 # A volume that is thinner than the first is a slab, and one with coarser voxels than the second shows no anatomy.
 LEAST_BRAIN_MM, COARSEST_MM = 79.9, 10.1
-UNWANTED = {
-    SURVEY: re.compile(r"survey|scout|locali[sz]er|topogram|(?<![a-z])loc(?![a-z])"),
-    MASK: re.compile(r"(?<![a-z])((brain|deface)?mask|[dp]?seg|segmentation)s?(?![a-z])"),
-}
+
+
+def read_sources(
+    case: Case, sources: Iterable[Source], reading: Reading, is_wanted: Callable[[str], bool], tolerant: bool
+) -> tuple[Case, list[LeftOut]]:
+    """`case` with the scans in `sources`. If `tolerant`, each is decoded once, and a damaged one becomes a fault."""
+    scans: dict[str, tuple[Series, ...]] = {}
+    left_out, faults = [], []
+    for source in (source for source in sources if source.modality is None or is_wanted(source.modality)):
+        try:
+            found = list(_read_source(source, reading, is_wanted))
+            for one in (one[1] for one in found if tolerant and not isinstance(one, LeftOut)):
+                one.load()
+        except DamagedScan as error:
+            if not tolerant:
+                raise
+            faults.append(f"a scan is damaged: {str(error).partition(' cannot be read as')[0]}")
+            continue
+        left_out += [item for item in found if isinstance(item, LeftOut)]
+        for modality, series in (item for item in found if not isinstance(item, LeftOut)):
+            scans[modality] = (*scans.get(modality, ()), series)
+    return replace(case, scans=dict(sorted(scans.items())), faults=tuple(faults)), left_out
 
 
 def read_series(path: Path, modality: str, reading: Reading) -> tuple[tuple[Series, ...], list[LeftOut]]:
-    """Lists the series in a modality's folder, or in one file, from headers alone."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Correct the path, or fetch the file if it is a link.")
-    modality = modality_name(modality)
-    series, left_out = [], []
-    for found in _find(path, wants_ct=not _among(modality, ("mri", *reading.striatal))):
-        if isinstance(found, LeftOut):
-            left_out.append(found)
+    """The series in a modality's folder, or in one file."""
+    case, left_out = read_sources(Case(""), [Source(path, name := modality_name(modality))], reading, bool, False)
+    return case.scans.get(name, ()), left_out
+
+
+def _read_source(
+    source: Source, reading: Reading, is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, Series] | LeftOut]:
+    if not source.path.exists():
+        raise InputError(f"{source.path} does not exist. Correct the path, or fetch the file if it is a link.")
+    for stack in _find(source.path):
+        if isinstance(stack, LeftOut):
+            yield stack
             continue
-        outcome = _unwanted(found.name, modality, reading) or _select(found, modality, reading)
+        # Where a file is a subject, its name says who they are and not what it is.
+        own = "" if source.path.is_file() and not (source.modality or stack.name != _stem(source.path)) else stack.name
+        name = "/".join(filter(None, (source.description * (source.description not in own), own)))
+        # Pictures were exported by hand, and their folder is taken at its word.
+        stack = replace(stack, name=name, kinds=stated(stack.kinds, kinds_named(name)) if stack.sample else ())
+        if not is_wanted(modality := source.modality or _own_modality(stack)):
+            continue
+        if stack.late:
+            emission = "pt" in stack.kinds or is_emission(modality, reading.striatal)
+            yield LeftOut(str(stack.path), EARLY_FRAMES if emission else LATER_VOLUMES)
+            stack = replace(stack, read=stack.late.read) if emission else stack
+        outcome = (
+            _unwanted(stack.name, modality, reading)
+            or _why_foreign(stack, modality, reading)
+            or _select(stack, modality, reading)
+        )
         if isinstance(outcome, Series):
-            series.append(outcome)
+            yield modality, replace(outcome, kinds=stack.kinds, date=source.date or stack.date)
         else:
-            left_out.append(LeftOut(f"{found.path} ({found.name or 'unnamed'}, {found.shape[0]} slices)", outcome))
-    return tuple(series), left_out
+            what = f"{stack.path} ({stack.name or 'unnamed'}, {stack.shape[0]} slices)"
+            yield LeftOut(what, outcome, asked=outcome in (NOT_CHOSEN, SKIPPED))
+
+
+def _stem(path: Path) -> str:
+    return SCAN_ENDING.sub("", path.name)
+
+
+def _own_modality(stack: Stack) -> str:
+    """Where no folder says."""
+    devices = {"nm": "dat", "pt": "pet", "ct": "ct"}
+    by_tracer = described_modality(" ".join(kind for kind in stack.kinds if kind in TRACERS))
+    by_device = next((devices[kind] for kind in stack.kinds if kind in devices), None)
+    return by_tracer or by_device or (described_modality(stack.name) if stack.sample else None) or "mri"
+
+
+def _why_foreign(stack: Stack, modality: str, reading: Reading) -> str | None:
+    """By its values. A few slices settle most, and any doubt is then tried on all of them."""
+    if stack.sample is None:
+        return None
+    values = stack.sample()
+    if (
+        (modality == "mri" or is_emission(modality, reading.striatal))
+        and "ct" not in modality.replace("spect", "").split("_")
+        and ("ct" in stack.kinds or is_ct(values))
+    ):
+        return "a CT series among MRI, PET or SPECT scans"
+    if any(UNWANTED[MASK].search(part) for _, part in name_parts(reading.series)) or not (why := why_no_scan(values)):
+        return None
+    return why if len(values) >= stack.shape[0] else why_no_scan(stack.read()[..., 0])
 
 
 def name_parts(choices: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -52,7 +132,9 @@ def name_parts(choices: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(modality_name(modality) or "mri", part.strip()) for modality, _, part in split]
 
 
-def _find(path: Path, wants_ct: bool) -> Iterator[Stack | LeftOut]:
+def _find(path: Path) -> Iterator[Stack | LeftOut]:
+    if is_second_half(path):
+        path = path.with_suffix(".hdr" if path.suffix.islower() else ".HDR")
     if path.is_file() and _format(path) is None:
         raise InputError(f"{path} is {NOT_A_SCAN}. Give a scan in one of those formats.")
     folders = list(walk(path)) if path.is_dir() else [(path.parent, [path])]
@@ -66,7 +148,7 @@ def _find(path: Path, wants_ct: bool) -> Iterator[Stack | LeftOut]:
         if by_format["dicom"]:
             from latentjax.data.scans.dicom import dicom_stacks
 
-            found += dicom_stacks(by_format["dicom"], wants_ct)
+            found += dicom_stacks(by_format["dicom"])
         for file in by_format["nifti"]:
             from latentjax.data.scans.nifti import nifti_stacks
 
@@ -79,12 +161,21 @@ def _find(path: Path, wants_ct: bool) -> Iterator[Stack | LeftOut]:
 
 
 def _format(path: Path) -> str | None:
-    """By the name's ending. DICOM exports have any ending or none, but a signature."""
+    """By the name's ending. DICOM exports have any ending or none, but a signature or a usual first element."""
+    if VOLUME_ENDING.search(path.name):
+        return "nifti"
+    if is_second_half(path):
+        return None
     for name, endings in ENDINGS.items():
         if path.name.lower().endswith(endings):
             return name
     with naming(path, "a scan"), path.open("rb") as stream:
-        return "dicom" if stream.read(132)[128:] == b"DICM" else None
+        start = stream.read(132)
+    return (
+        "dicom"
+        if start[128:] == b"DICM" or re.match(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0)", start, re.S)
+        else None
+    )
 
 
 def _unwanted(name: str, modality: str, reading: Reading) -> str | None:
@@ -94,9 +185,9 @@ def _unwanted(name: str, modality: str, reading: Reading) -> str | None:
         if pattern.search(name) and not any(pattern.search(part) for part in chosen):
             return why
     if chosen and not any(part in name for part in chosen):
-        return "not chosen by --series"
+        return NOT_CHOSEN
     if any(owner == modality and part in name for owner, part in name_parts(reading.skip_series)):
-        return "named by --skip_series"
+        return SKIPPED
     return None
 
 
@@ -164,3 +255,18 @@ def _stated_range(slices: int, fractions: tuple[float, ...]) -> range:
         )
     start, stop = (round(fraction * slices, 9) for fraction in fractions)
     return range(math.floor(start), math.ceil(stop))
+
+
+def check_choices(cohort: Cohort, reading: Reading) -> None:
+    """What the user asked for by name must have been found."""
+    used = {(name, one.name.lower()) for case in cohort.cases for name, series in case.scans.items() for one in series}
+    for modality, part in name_parts(reading.series):
+        if not any(owner == modality and part in name for owner, name in used):
+            raise InputError(
+                f"There is no usable {modality} series with '{part}' in its name. Correct --series, as "
+                "modality:part; `latentjax inspect` without it lists the names."
+            )
+    if reading.skip_series and not any(item.why == SKIPPED for item in cohort.left_out):
+        raise InputError(
+            "--skip_series names no series that would be used. Correct it, as modality:part, or leave it out."
+        )

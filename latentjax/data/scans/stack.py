@@ -1,5 +1,6 @@
 """What every format is reduced to: a stack of slices whose header has been read."""
 
+import datetime
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ MAX_VOXELS = 2**29
 
 SURVEY = "a survey scan"
 MASK = "a mask or segmentation"
+PHASE = "a phase or imaginary image"
+TRANSMISSION = "a transmission or attenuation map"
+MOSAIC = "a mosaic of slices; convert it to NIfTI"
+EARLY_FRAMES = "the early frames of a dynamic scan"
 LATER_VOLUMES = "volumes after the first of a time or diffusion series"
 
 
@@ -30,6 +35,9 @@ class Stack:
         step: Millimetres between slices. Set only for grey volumes whose `pixel` is in millimetres too.
         plane: `axial`, `coronal` or `sagittal`, where the file says.
         affine: From slice, row and column to mm to the right, the front and the top, where the file says.
+        sample: Decodes a few slices, or all if that is cheap, as `[slices, rows, columns]`. None for pictures.
+        late: If it is the first of several volumes: the mean of the late ones.
+        kinds: What its header says it is.
     """
 
     name: str
@@ -40,6 +48,15 @@ class Stack:
     step: float | None = None
     plane: str | None = None
     affine: np.ndarray | None = None
+    sample: Callable[[], np.ndarray] | None = None
+    late: "Stack | None" = None
+    kinds: tuple[str, ...] = ()
+    date: datetime.date | None = None
+
+
+def late_frames(count: int) -> range:
+    """The last third, by when a tracer has been taken up."""
+    return range(count - math.ceil(count / 3), count)
 
 
 def check_size(path: Path, slices: int, rows: int, columns: int) -> None:

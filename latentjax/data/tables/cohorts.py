@@ -2,19 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from latentjax.config.reading import SUBJECTS, Reading
-from latentjax.data.cohort import Case, Cohort, LeftOut, Series
+from latentjax.data.cohort import Case, Cohort, LeftOut
+from latentjax.data.scans.layouts import Source
 from latentjax.data.tables.features import categories, choose_features, holds_text, rough_values, stored_features
 from latentjax.data.tables.files import open_table
-from latentjax.data.tables.labels import fold_label, unify
-from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
-from latentjax.data.tables.table import Table, listed
+from latentjax.data.tables.labels import fold_label, read_labels, unify
+from latentjax.data.tables.spelling import NO_VALUE, fold_name, respell
+from latentjax.data.tables.table import Table, listed, split_code
 from latentjax.errors import InputError
 
 DEFAULT_NAMES = {"sex": ("sex", "gender"), "age": ("age",), "site": ("site", "site_id", "siteid", "centre", "center")}
@@ -22,16 +23,29 @@ _NEVER_FEATURES = ("label", "subject", "visit", "site")
 _ROLES = (*_NEVER_FEATURES, "sex", "age")
 
 
-def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[str, bool] | None = None) -> Cohort:
-    """Reads a table with one or more rows for each person.
+def read_table(
+    source: Path | pd.DataFrame, reading: Reading, columns: Mapping[str, bool] | None = None, tolerant: bool = False
+) -> Cohort:
+    """Reads a table with one or more rows for each person. The paths in it start from its folder."""
+    folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
+    return table_cohort(open_table(source, reading), reading, columns, folder, tolerant)
 
-    Cases are sorted by subject and visit, and `Cohort.scores` follows them.
+
+def table_cohort(
+    table: Table,
+    reading: Reading,
+    columns: Mapping[str, bool] | None,
+    folder: Path = Path(),
+    tolerant: bool = False,
+    scans_elsewhere: bool = False,
+) -> Cohort:
+    """Cases are sorted by subject and visit, and `Cohort.scores` follows them.
 
     Args:
         columns: The features that a model remembers, each True if it is text. Exactly these are returned,
             and the label, visit, site, sex and age columns may then be absent.
+        tolerant: As for `read_sources`.
     """
-    table = open_table(source, reading)
     new = columns is None
     roles = _find_roles(table, reading, new)
     facts = _read_facts(table, roles)
@@ -39,7 +53,13 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
         _find_all(table, flag, getattr(reading, flag), new) for flag in ("inputs", "ignore", "categorical")
     )
     trusted = _find_all(table, "trust", set(reading.trust) - {SUBJECTS}, new)
-    paths = [table.require(name, "for --images") for name in reading.images if _is_used(name, reading)]
+    _find_all(table, "bounds", reading.bounds, new)
+    _find_all(table, "missing", (name for name, _ in map(split_code, reading.missing) if name), new)
+    paths = [
+        table.require(name, "for --images")
+        for name in reading.images
+        if _is_used(name, reading) and not scans_elsewhere
+    ]
     synthetic = table.find("synthetic")
     reserved = {roles.get(role) for role in _NEVER_FEATURES} | {synthetic, *map(table.find, reading.images)}
     free = [column for column in table.cells if column not in reserved and column not in ignored]
@@ -55,7 +75,7 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
             categorical=categorical,
             sex=roles.get("sex"),
         )
-        if not features and not paths:
+        if not features and not paths and not scans_elsewhere:
             reasons = "".join(f" Left out: {item.what} ({item.why})." for item in left_out[:5])
             raise InputError(
                 f"{table.name} has no column to diagnose from.{reasons} Check --inputs and --ignore, "
@@ -64,15 +84,18 @@ def read_table(source: Path | pd.DataFrame, reading: Reading, columns: Mapping[s
 
     scores = pd.DataFrame(features, index=table.cells.index)
     further = _further_facts(table, reading, roles, categorical)
-    folder = Path() if isinstance(source, pd.DataFrame) else Path(source).parent
     cases: list[Case] = []
     order: list[int] = []
     first_rows: list[int] = []
     for fields, rows in _group_rows(table, facts, scores, "visit" in roles):
-        scans, skipped = _read_scans(table, paths, rows, folder, reading)
         positions = range(len(order), len(order) + len(rows)) if features else ()
         own = {name: _usual([column[row] for row in rows]) for name, column in further.items()}
-        cases.append(Case(**fields, scans=scans, rows=tuple(positions), facts=own))
+        case, skipped = Case(**fields, rows=tuple(positions), facts=own), list[LeftOut]()
+        if paths:
+            from latentjax.data.scans.series import read_sources  # Slow to import.
+
+            case, skipped = read_sources(case, _sources(table, paths, rows, folder), reading, bool, tolerant)
+        cases.append(case)
         order += rows
         first_rows.append(rows[0])
         left_out += skipped
@@ -133,8 +156,11 @@ def _find_roles(table: Table, reading: Reading, new: bool) -> dict[str, str]:
 
 
 def _find_all(table: Table, flag: str, names: Iterable[str], required: bool) -> list[str]:
-    found = (table.require(name, f"for --{flag}") if required else table.find(name) for name in names)
-    return list(filter(None, found))
+    return [
+        one
+        for name in names
+        for one in table.find_all(name) or [table.require(name, f"for --{flag}") for _ in range(required)]
+    ]
 
 
 def _is_used(modality: str, reading: Reading) -> bool:
@@ -151,7 +177,7 @@ def _read_facts(table: Table, roles: Mapping[str, str]) -> pd.DataFrame:
     """What each row says about its case, under the names of the fields of `Case`."""
     facts = {"subject": read_subjects(table, roles.get("subject"))}
     if "label" in roles:
-        facts["label"] = _read_labels(table, roles["label"])
+        facts["label"] = read_labels(table, roles["label"])
     for role in roles.keys() & {"visit", "site"}:
         facts[role] = unify(table.cells[roles[role]].where(categories(table, roles[role]).notna()))
     if "sex" in roles:
@@ -177,18 +203,6 @@ def _further_facts(table: Table, reading: Reading, roles: Mapping[str, str], cat
 def _usual(values: list) -> float | str | None:
     known = [value for value in values if pd.notna(value)]
     return float(np.mean(known)) if known and not isinstance(known[0], str) else _commonest(known)
-
-
-def _read_labels(table: Table, column: str) -> pd.Series:
-    labels = unify(table.cells[column])
-    doubtful = NO_NUMBER - {"none"} - ({"-"} if (labels == "+").any() else set())
-    unclear = respell(labels, fold_name).isin(doubtful)
-    if unclear.any():
-        raise InputError(
-            f"{table.place(column, unclear)} could be a class or a missing label. If these rows have none, "
-            f"pass --missing={labels[unclear].iloc[0]!r}. If it is a class, give it another name."
-        )
-    return labels
 
 
 def _group_rows(
@@ -238,15 +252,8 @@ def _natural(text: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
 
 
-def _read_scans(
-    table: Table, columns: list[str], rows: list[int], folder: Path, reading: Reading
-) -> tuple[dict[str, tuple[Series, ...]], list[LeftOut]]:
-    scans: dict[str, tuple[Series, ...]] = {}
-    left_out: list[LeftOut] = []
+def _sources(table: Table, columns: list[str], rows: list[int], folder: Path) -> Iterator[Source]:
     for column in columns:
-        from latentjax.data.scans.series import read_series
-
-        modality = column.lower()
         cells = table.cells[column].loc[rows].dropna()
         for text in sorted((text for text in set(cells) if fold_name(text) not in NO_VALUE), key=_natural):
             path = folder / text.replace("\\", "/")
@@ -255,8 +262,4 @@ def _read_scans(
                     f"{table.place(column, cells == text)} does not exist. Paths start from "
                     f"{folder.resolve()}. Leave the cell empty where there is no scan."
                 )
-            series, skipped = read_series(path, modality, reading)
-            left_out += skipped
-            if series:
-                scans[modality] = scans.get(modality, ()) + series
-    return scans, left_out
+            yield Source(path, column.lower())

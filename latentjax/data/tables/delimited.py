@@ -7,7 +7,10 @@ from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 
-from latentjax.data.tables.layout import TOP_ROWS, Page, cut_table, find_header, to_frame
+import pandas as pd
+
+from latentjax.data.tables.identifiers import names_person
+from latentjax.data.tables.layout import TOP_ROWS, Page, column_names, cut_table, find_header, to_frame
 from latentjax.data.tables.limits import check_size
 from latentjax.data.tables.numbers import to_number
 from latentjax.data.tables.spelling import tidy
@@ -18,7 +21,7 @@ _SEPARATORS = ",;\t|"
 _ANY_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
 
 
-def read_delimited(path: Path, encoding: str, expected: Collection[str]) -> Sheet:
+def read_delimited(path: Path, encoding: str, expected: Collection[str], separator: str | None = None) -> Sheet:
     """Reads a text table. `expected` holds folded column names, which help to find the header."""
     try:
         text = path.read_text(encoding=encoding)
@@ -30,13 +33,35 @@ def read_delimited(path: Path, encoding: str, expected: Collection[str]) -> Shee
     if "\0" in text:
         raise InputError(f"{path} holds bytes that are not text. Save it as CSV UTF-8, or pass --encoding.")
     top = list(islice(io.StringIO(text[:100_000]), TOP_ROWS))
-    separator = max(_SEPARATORS, key=lambda separator: _clean_cells(top, separator))
+    if (separator := separator or _separator(top)) == " ":
+        text = re.sub(r"(?m)[ \t]+$", "", text).replace("\t", " ")
     check_size(path, cells=text.count(separator) + text.count("\n"))
     page = _split(path, text, separator)
+    if _has_row_names(list(page.values()), separator != "," or text.startswith('"')):
+        page[min(page)].insert(0, "")
     header = find_header(path, page, expected)
     body, left_out = cut_table(page, header)
     _check_widths(path, page[header], body)
-    return Sheet(to_frame(path, page[header], body), tuple(left_out), separator=separator)
+    return Sheet(to_frame(path, column_names(page, header), body), tuple(left_out), separator=separator)
+
+
+def _separator(lines: list[str]) -> str:
+    """Spaces only where the first line has no other separator, and they give every row as many cells."""
+    rows = list(csv.reader(filter(None, (" ".join(line.split()) for line in lines[: TOP_ROWS - 1])), delimiter=" "))
+    even = len(rows) > 1 and len(rows[0]) > 1 and {len(row) - len(rows[0]) for row in rows[1:]} in ({0}, {1})
+    if even and not re.search("[,;|\t]", next(line for line in lines if line.strip()).strip()):
+        return " "
+    return max(_SEPARATORS, key=lambda separator: _clean_cells(lines, separator))
+
+
+def _has_row_names(rows: list[list[str]], possible: bool) -> bool:
+    """R writes a name before each row, and none above those. Unquoted decimal commas also add a cell to each row."""
+    names = [row[0] for row in rows[1:]]
+    longer = (
+        len(rows) > 2 and all(len(row) == len(rows[0]) + 1 for row in rows[1:]) and any(row[-1] for row in rows[1:])
+    )
+    numbered = not longer or not names_person(rows[0][0], pd.Series(range(3))) or all(map(str.isdigit, names))
+    return possible and longer and numbered and len(rows[0]) > 1 and len(set(names)) == len(names)
 
 
 def _clean_cells(lines: list[str], separator: str) -> int:

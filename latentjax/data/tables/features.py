@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from latentjax.data.cohort import LeftOut
-from latentjax.data.tables.identifiers import why_identifying, why_suspect
+from latentjax.data.tables.identifiers import holds_dates, is_bookkeeping, why_identifying, why_suspect
 from latentjax.data.tables.labels import fold_label, fold_sex
 from latentjax.data.tables.numbers import to_number
 from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, fold_name, respell
@@ -52,7 +52,7 @@ def choose_features(
         people: The person of each row.
         asked: Columns that the user named, which only certain identifiers lose against.
     """
-    features, left_out = {}, []
+    features, left_out, names = {}, [], {column.lower() for column in table.cells}
     for column in candidates:
         is_text = column in categorical or holds_text(table, column)
         values = categories(table, column, column == sex) if is_text else table.rough_numbers(column)
@@ -63,7 +63,11 @@ def choose_features(
                 "Take it out of --inputs and --categorical."
             )
         if not why and column not in asked:
-            why = why_suspect(column, values, table.cells[column], people)
+            why = (
+                "bookkeeping"
+                if is_bookkeeping(column, values, names)
+                else why_suspect(column, values, table.cells[column], people)
+            )
         if not why:
             values = values if is_text else table.numbers(column)
             why = "no values" if pd.isna(values.to_numpy()).all() else None
@@ -96,4 +100,4 @@ def holds_text(table: Table, column: str) -> bool:
     if 2 * len(words) <= len(counts) or 2 * counts[words].sum() <= counts.sum():
         return False
     units = [match[1] for text in counts.index if (match := _QUANTITY.fullmatch(text))]
-    return len(units) < max(3, 0.8 * len(counts)) or len(set(units) - {""}) > 1
+    return holds_dates(cells) or len(units) < max(3, 0.8 * len(counts)) or len(set(units) - {""}) > 1

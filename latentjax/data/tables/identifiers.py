@@ -1,10 +1,12 @@
 """Personal details, dates and free text, which a model must not store. `checks` finds record numbers by value."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
+
+from latentjax.data.tables.dates import DATE, SERIAL_DAYS
 
 MAX_CATEGORIES = 30
 
@@ -13,7 +15,7 @@ _PERSON = (
 )
 _NUMBER = "id|identifier|no|nr|num|number|code|key|name"
 _PERSON_COLUMN = re.compile(
-    rf"({_PERSON})({_NUMBER})+|id({_PERSON})|[prse]?id|idno|identifier|u?subjid|seqn|mrn|naccid|g?uid|(full)?name"
+    rf"({_PERSON})({_NUMBER})+|id({_PERSON})|[prse]?id|idno|identifier|u?subjid|seqn|mrn|naccid|patno|g?uid|(full)?name"
 )
 # These also head a yes-or-no column.
 _BARE_PERSON_COLUMN = re.compile("subject|subj|participant|patient|person|record|individual|proband")
@@ -22,13 +24,15 @@ _DETAIL_WORDS = re.compile(r"(tele)?phone|mobile|zip(code)?|postcode|ssn|dob|(bi
 _TEXT_WORDS = re.compile(
     "name|address|e?mail|comments?|notes?|remarks?|examiner|rater|doctor|clinician|physician|interviewer"
 )
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?|(19|20)\d\d[01]\d[0-3]\d"
-    rf"|\d\d?[-. ]*{_MONTH}[-. ]*\d+|{_MONTH}\.? \d\d?,? \d+)([ T]\d.*)?",
-    re.IGNORECASE,
+# What REDCap, the LONI archive and survey tools add about the record itself.
+_BOOKKEEPING = re.compile(
+    r"redcap\w*|repeat(instrument|instance)|eventname|dataaccessgroup|\w*timestamp|updatestamp|viscode\d?|eventid|pagname|recid"
+    r"|(image|img|scan|series|loni)(data)?(u?id|no|nr|num|number)|formstatus|downloaded|colprot|origprot|responseid"
 )
-_SERIAL_DAYS = (36526, 49310)  # 2000 to 2035, as a spreadsheet counts days.
+_FORM_STATES = {"complete", "incomplete", "unverified"}
+# In the LONI archive's list of images, these describe the file.
+_OF_IMAGES = {"modality", "description", "type", "format", "visit"}
+_TIME_WORDS = re.compile(r"\w*date|days?|dt|datum|fecha|visit|seen|time|when")
 
 
 def why_identifying(name: str, values: pd.Series, people: pd.Series) -> str | None:
@@ -36,12 +40,26 @@ def why_identifying(name: str, values: pd.Series, people: pd.Series) -> str | No
     if names_person(name, values) or _PERSONAL_NAME.fullmatch("".join(_words(name))):
         return "an identifier"
     if _is_text(values):
-        if _are_dates(values):
+        if holds_dates(values):
             return "dates"
         holders = _held(values, people).value_counts()
         if holders.sum() > 2 and 2 * (holders == 1).sum() > holders.sum():
             return "an identifier or free text: most values belong to one person"
     return None
+
+
+def is_bookkeeping(name: str, values: pd.Series, others: Collection[str]) -> bool:
+    """`others` are the table's columns, in lower case."""
+    if _BOOKKEEPING.fullmatch(key := "".join(_words(name))) or (key in _OF_IMAGES and "image data id" in others):
+        return True
+    if not key.startswith("complete") and not key.endswith("complete"):
+        return False
+    # REDCap numbers a form's states 0, 1 and 2. A yes-or-no column, such as a complete resection, has no 2.
+    states = set(values.dropna())
+    numbered = states <= {0, 1, 2} and (2 in states or any(other.startswith("redcap_") for other in others))
+    return numbered or (
+        states <= _FORM_STATES and (key == "complete" or name.endswith("_complete") or "complete?" in name.lower())
+    )
 
 
 def why_suspect(name: str, values: pd.Series, texts: pd.Series, people: pd.Series) -> str | None:
@@ -66,9 +84,13 @@ def why_suspect(name: str, values: pd.Series, texts: pd.Series, people: pd.Serie
     if not _are_whole(values):
         return None
     distinct = np.unique(values.to_numpy()[~np.isnan(values.to_numpy())])
-    days = len(distinct) >= 8 and _SERIAL_DAYS[0] <= distinct[0] and distinct[-1] <= _SERIAL_DAYS[1]
+    days = len(distinct) >= 8 and SERIAL_DAYS[0] <= distinct[0] and distinct[-1] <= SERIAL_DAYS[1]
+    # A volume can lie in that range too. Dates say so in their name, or keep clear of weekends.
+    days = days and (
+        any(map(_TIME_WORDS.fullmatch, words)) or (len(distinct) >= 20 and np.mean(distinct % 7 < 2) < 0.03)
+    )
     # The only dates that read as numbers are eight digits long.
-    if days or (distinct.max(initial=0) >= 1e7 and _are_dates(texts)):
+    if days or (distinct.max(initial=0) >= 1e7 and holds_dates(texts)):
         return "dates"
     return None
 
@@ -96,8 +118,8 @@ def _most(pattern: re.Pattern[str], texts: Iterable[str]) -> bool:
     return 2 * sum(matches) > len(matches)
 
 
-def _are_dates(texts: pd.Series) -> bool:
-    return _most(_DATE, texts.dropna().unique())
+def holds_dates(texts: pd.Series) -> bool:
+    return _most(DATE, texts.dropna().unique())
 
 
 def _held(values: pd.Series, people: pd.Series) -> pd.Series:

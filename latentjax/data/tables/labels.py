@@ -2,10 +2,15 @@
 
 import re
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from latentjax.data.tables.spelling import fold_name, respell
+from latentjax.data.tables.spelling import NO_NUMBER, fold_name, respell
+from latentjax.errors import InputError
+
+if TYPE_CHECKING:
+    from latentjax.data.tables.table import Table
 
 _NUMERIC_LABEL = re.compile(r"[+-]?\d{1,18}([.,]\d{1,18})?")
 _SEXES = dict.fromkeys(("female", "woman", "w"), "F") | dict.fromkeys(("male", "man"), "M")
@@ -33,3 +38,15 @@ def unify(cells: pd.Series) -> pd.Series:
         key = fold_label(text)
         chosen.setdefault(key, key if _NUMERIC_LABEL.fullmatch(key) else " ".join(text.split()))
     return respell(cells, lambda text: chosen[fold_label(text)])
+
+
+def read_labels(table: "Table", column: str) -> pd.Series:
+    labels = unify(table.cells[column])
+    doubtful = NO_NUMBER - {"none"} - ({"-"} if (labels == "+").any() else set())
+    unclear = respell(labels, fold_name).isin(doubtful) | labels.str.fullmatch(r"#[A-Z/]+0?[!?]?")
+    if unclear.any():
+        raise InputError(
+            f"{table.place(column, unclear)} could be a class or a missing label. If these rows have none, "
+            f"pass --missing={labels[unclear].iloc[0]!r}. If it is a class, give it another name."
+        )
+    return labels

@@ -8,6 +8,7 @@ import pandas as pd
 # What R, pandas, SAS, SPSS, Excel and people write where there is no value, as `fold_name` gives it.
 NO_VALUE = frozenset(
     {"na", "n/a", "n.a.", "<na>", "nan", "nat", "null", ".", "?", "#n/a", "#null!", "#div/0!", "#value!"}
+    | {"#ref!", "#name?", "#num!", "#calc!", "#spill!"}
 )
 # These can be a category, but never a score.
 NO_NUMBER = NO_VALUE | {"none", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}

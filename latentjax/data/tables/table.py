@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import pandas as pd
 
 from latentjax.config.reading import Reading
 from latentjax.data.cohort import LeftOut
+from latentjax.data.tables.codes import count_strays, suspects
 from latentjax.data.tables.labels import fold_label
 from latentjax.data.tables.numbers import (
     OTHER_MARK,
@@ -27,7 +29,7 @@ from latentjax.data.tables.spelling import NO_NUMBER, NO_VALUE, cell_text, fold_
 from latentjax.errors import InputError
 
 _ANSWERS = dict.fromkeys(("1", "y", "yes", "true"), 1) | dict.fromkeys(("0", "n", "no", "false"), 0)
-_USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
+_BOUND = re.compile(r"^[<>≤≥]=?\s*(?=[-+.\d])|(?<=\d)\+$")
 
 
 @dataclass(frozen=True)
@@ -75,16 +77,19 @@ class Table:
         self.plain: dict[str, Plain] = {}
         self._reading = reading
         self._separator = sheet.separator
-        self.cells = self._mark_missing(self._name_columns(sheet.cells), sheet.value_labels)
         self._by_key: dict[str, list[str]] = {}
-        for column in self.cells:
-            self._by_key.setdefault(fold_name(column), []).append(column)
+        self.cells = self._mark_missing(self._name_columns(sheet.cells), sheet.value_labels)
+
+    def find_all(self, name: str) -> list[str]:
+        """The column called `name`, or all that are."""
+        found = self._by_key.get(fold_name(name), [])
+        return [name] if name in found else found
 
     def find(self, name: str | None) -> str | None:
         """The column called `name`, allowing for case and spacing."""
         found = self._by_key.get(fold_name(name), []) if name else []
         if len(found) > 1 and name not in found:
-            raise InputError(f"{self.name}: {name!r} could be any of the columns {found}. Rename one.")
+            raise InputError(f"{self.name}: {name!r} could be any of the columns {found}. Name one of those.")
         return name if name in found else next(iter(found), None)
 
     def require(self, name: str, purpose: str) -> str:
@@ -99,7 +104,7 @@ class Table:
         """The column that a flag names or, without the flag, the first of `defaults` that is there."""
         if name:
             return self.require(name, f"for --{flag}")
-        return next(filter(None, map(self.find, defaults)), None)
+        return next((column for name in defaults for column in self.find_all(name)), None)
 
     def place(self, column: str, where: pd.Series) -> str:
         """The start of a message about the first cell of `column` at which `where` is true."""
@@ -136,7 +141,8 @@ class Table:
             if wrong := [text for text in wrong if fold_name(text) not in NO_NUMBER]:
                 raise InputError(
                     f"{self.place(column, cells.isin(wrong))} is not a number. Correct it, or declare it "
-                    "with --missing. For a whole column, use --ignore, or --categorical for categories."
+                    "with --missing. For a whole column, use --ignore, --categorical for categories, or --bounds to "
+                    "read a value such as >1700 as its bound."
                 )
         return numbers
 
@@ -153,24 +159,38 @@ class Table:
         filled = cells.to_numpy() != ""
         names = [" ".join(name.split()) for name in cells.columns]
         kept = [position for position, name in enumerate(names) if name or filled[:, position].any()]
-        names = [names[position] or f"Unnamed: {position}" for position in kept]
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{self.name} has several columns called {listed(twice)}. Rename or remove one.")
         if not filled.any():
             raise InputError(f"{self.name} has no rows of data under its column names.")
-        return cells.iloc[:, kept].set_axis(names, axis=1)
+        copies: dict[str, list[int]] = {}
+        for position in kept:
+            own = copies.setdefault(names[position] or f"Unnamed: {position}", [])
+            own += [position] * (not any(cells.iloc[:, position].equals(cells.iloc[:, other]) for other in own))
+        # Columns that share a name and differ are numbered. The bare name then stands for all of them.
+        named = {}
+        for name, own in copies.items():
+            for number, position in enumerate(own, start=1):
+                named[position] = f"{name} ({number})" if len(own) > 1 else name
+                for key in {fold_name(name), fold_name(named[position])}:
+                    self._by_key.setdefault(key, []).append(named[position])
+        if len(set(named.values())) < len(named):
+            raise InputError(f"{self.name} has several columns of one name, and others like 'name (2)'. Rename them.")
+        return cells.iloc[:, sorted(named)].set_axis([named[position] for position in sorted(named)], axis=1)
 
     def _mark_missing(self, cells: pd.DataFrame, labels: Mapping[str, Mapping[str, str]]) -> pd.DataFrame:
-        declared = {fold_label(code) for code in self._reading.missing}
+        declared: dict[str, set[str]] = {"": set()}
+        for column, code in map(split_code, self._reading.missing):
+            for name in self.find_all(column) if column else [""]:
+                declared.setdefault(name, set()).add(fold_label(code))
+        bounded = {column for name in self._reading.bounds for column in self.find_all(name)}
         # Person 99 exists even where 99 means a missing score.
         exempt = {fold_name(name) for name in (self._reading.subject, self._reading.visit) if name}
 
-        is_declared = functools.cache(lambda text: fold_label(text) in declared)
+        folded = functools.cache(fold_label)
 
         def marked(name: str, texts: np.ndarray) -> np.ndarray:
-            if not declared or fold_name(name) in exempt:
-                return texts
-            return np.where(list(map(is_declared, texts)), "", texts)
+            if (codes := declared[""] | declared.get(name, set())) and fold_name(name) not in exempt:
+                texts = np.where([folded(text) in codes for text in texts], "", texts)
+            return np.array([_BOUND.sub("", text) for text in texts], object) if name in bounded else texts
 
         def with_gaps(texts: np.ndarray) -> Any:
             return pd.array(np.where(texts == "", np.nan, texts), "str")
@@ -218,41 +238,41 @@ class Table:
         return OTHER_MARK[written] if shown == grouped == {OTHER_MARK[written]} else None
 
     def _refuse_missing_codes(self, column: str, numbers: pd.Series) -> None:
-        values = numbers.to_numpy()
-        values = values[~np.isnan(values)]
-        coded = (values[:, None] == _USUAL_CODES).any(axis=1)
-        rest = values[~coded]
-        for code in np.unique(values[coded]):
-            kind = _stray_kind(code, rest)
-            if not kind:
-                continue
-            # Where many columns have one such stray, a few of those equal a code by chance.
-            if np.sum(values == code) == 1 and self._strays[kind, False] >= 3 * max(self._strays[kind, True], 1):
-                continue
-            raise InputError(
-                f"{self.place(column, numbers == code)} looks like a code for a missing value, since "
-                f"the others run from {rest.min():g} to {rest.max():g}. Declare it with --missing={code:g}. "
-                f"If it is a real value, pass --trust {column!r}."
-            )
+        codes, rest = self._codes_in(numbers.to_numpy())
+        if not len(codes):
+            return
+        # The other columns' are named too, so that one correction will do.
+        exempt = [
+            one
+            for name in (*self._reading.ignore, *self._reading.trust, self._reading.subject or "")
+            for one in self.find_all(name)
+        ]
+        every = {name: self._codes_in(one.values)[0] for name, one in self.plain.items() if name not in exempt} | {
+            column: codes
+        }
+        flags = [f"{name}:{code:g}" for name, own in every.items() for code in own][:40]
+        raise InputError(
+            f"{self.place(column, numbers == codes[0])} looks like a code for a missing value, since the others "
+            f"run from {rest.min():g} to {rest.max():g}. Declare it and its like with --missing {','.join(flags)!r}. "
+            f"If it is a real value, pass --trust {column!r}."
+        )
+
+    def _codes_in(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where many columns have one stray value, a few of those equal a code by chance."""
+        codes, rest = suspects(values)
+        others, alike = (np.array([self._strays[code < 0, coded] for code in codes]) for coded in (False, True))
+        lone = (others >= np.clip(2 * alike, 2, 10)) & ((values[:, None] == codes).sum(axis=0) <= 1 + others // 10)
+        return codes[~lone], rest
 
     @cached_property
-    def _strays(self) -> Counter[tuple[str | None, bool]]:
-        """How many columns have a lone extreme value, by its kind and by whether it is a usual code."""
-        strays: Counter[tuple[str | None, bool]] = Counter()
-        for column in self.cells:
-            texts = () if column in self.plain else self.cells[column].dropna()
-            values = self.plain[column].values if column in self.plain else np.array(list(map(to_number, texts)), float)
-            values = np.sort(values[~np.isnan(values)])
-            for extreme, rest in ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) else ():
-                strays[_stray_kind(extreme, rest), extreme in _USUAL_CODES] += 1
-        return strays
+    def _strays(self) -> Counter[tuple[bool, bool]]:
+        return count_strays(self.rough_numbers(column).to_numpy() for column in self.cells)
 
 
-def _stray_kind(value: float, rest: np.ndarray) -> str | None:
-    """How `value` stands apart from the `rest` of its column, if it does and they are enough to tell."""
-    if len(rest) < 8:
-        return None
-    return "negative" if value < 0 <= rest.min() else "far" if abs(value) > 3 * abs(rest).max() else None
+def split_code(code: str) -> tuple[str, str]:
+    """An entry of `--missing` as its column, if it names one, and its code. A time such as `00:00` names none."""
+    column, _, text = code.rpartition(":")
+    return (column, text) if re.search(r"[^\W\d]", column) else ("", code)
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:

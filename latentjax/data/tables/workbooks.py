@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 import openpyxl
 
-from latentjax.data.tables.layout import TOP_ROWS, Page, cut_table, find_header, holds, to_frame
+from latentjax.data.tables.layout import TOP_ROWS, Page, column_names, cut_table, find_header, holds, to_frame
 from latentjax.data.tables.limits import check_size
 from latentjax.data.tables.spelling import cell_text, fold_name
 from latentjax.data.tables.table import Sheet
@@ -33,7 +34,7 @@ def read_workbook(path: Path, sheet: str | None, expected: Collection[str]) -> S
         ) from error
     header = find_header(path, page, expected)
     body, left_out = cut_table(page, header)
-    return Sheet(to_frame(path, page[header], body), tuple(left_out))
+    return Sheet(to_frame(path, column_names(page, header), body), tuple(left_out))
 
 
 def _read_page(path: Path, sheet: str | None, expected: Collection[str]) -> Page:
@@ -47,9 +48,17 @@ def _read_page(path: Path, sheet: str | None, expected: Collection[str]) -> Page
     if formulas:
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
             results = dict(_rows(path, book[title]))
+        # Programs that cannot calculate store nothing, or else zeros with a request to calculate on opening.
+        with zipfile.ZipFile(path) as archive:
+            asks = any(
+                re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(name))
+                for name in archive.namelist()
+                if name.endswith("workbook.xml")
+            )
+        blank = asks and all(results[number][column].value == 0 for number, column in formulas)
         for number, column in formulas:
             cell = results[number][column]
-            if cell.value is None and cell.data_type == "n":
+            if blank or (cell.value is None and cell.data_type == "n"):
                 raise InputError(
                     f"{path}, cell {cell.coordinate}: the formula has no stored result. "
                     "Open the workbook in a spreadsheet program and save it."
