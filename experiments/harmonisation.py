@@ -18,7 +18,7 @@ from latentjax.api.inputs import open_study
 from latentjax.cli.flags import Command
 from latentjax.config.options import required
 from latentjax.data.splits import stratified_folds
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 
 OPTIONS = {"label": "dx", "subject": "id", "ignore": "age"}
 

@@ -19,7 +19,7 @@ from latentjax.config.options import option, required
 from latentjax.data.splits import Labels, stratified_folds
 from latentjax.evaluation.metrics import Scorer
 from latentjax.features.examples import as_examples
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 from latentjax.runtime import machine
 from latentjax.training.closed_form import solve_ensemble
 from latentjax.training.inference import run_network

@@ -27,7 +27,7 @@ from latentjax.config.options import option, required
 from latentjax.config.training import Settings
 from latentjax.data.splits import Split
 from latentjax.evaluation.cross_validation import make_splits, out_of_fold
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.runtime import machine
 from latentjax.runtime.cache import Cache
 

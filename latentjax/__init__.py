@@ -33,7 +33,7 @@ _MODULES = {
     "models.dinov2": "DINOv2",
     "models.scan_head": "ScanHead",
     "models.autoencoders": "Stack",
-    "models.layers": "Input",
+    "models.batches": "Input",
     "models.network": "Network",
     "transforms.kmeans": "kmeans nearest_centroid",
     "transforms.projection": "project_gradients",

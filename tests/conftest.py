@@ -15,7 +15,11 @@ from latentjax.data.phantom import write_phantom
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keeps the user's own cache out of the tests, unless LATENTJAX_CACHE names one to reuse."""
-    os.environ.setdefault("LATENTJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+    base = tmp_path_factory.getbasetemp()
+    # Processes that run tests side by side share it, so that each program is compiled once.
+    os.environ.setdefault(
+        "LATENTJAX_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    )
 
 
 @pytest.fixture(scope="module", autouse=True)

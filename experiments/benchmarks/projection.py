@@ -26,8 +26,8 @@ from latentjax.features.backbones import pretrained
 from latentjax.features.examples import Examples
 from latentjax.inputs.kind import EncodedCases, TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.models.batches import Input
 from latentjax.models.gram import dense_gram
-from latentjax.models.layers import Input
 from latentjax.models.scan_head import ScanHead
 from latentjax.training.heads import train_scan_head
 from latentjax.training.inference import run_network

@@ -16,7 +16,7 @@ from experiments.mci_subtypes import TASKS, generated_cohort, task_study
 from latentjax.config.training import Settings, make_settings
 from latentjax.data.splits import Split, stratified_folds
 from latentjax.data.synthetic_scores import synthetic_waves
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.runtime import machine
 from latentjax.training.ensembles import train_ensembles
 from latentjax.training.inference import run_network

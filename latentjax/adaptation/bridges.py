@@ -5,8 +5,8 @@ import numpy as np
 
 from latentjax.config.training import Settings
 from latentjax.diagnosis.model import Model
+from latentjax.models.batches import Output
 from latentjax.models.bridge import Bridged
-from latentjax.models.layers import Output
 from latentjax.models.network import Network
 from latentjax.training.ridge import least_squares
 from latentjax.transforms.calibration import Calibration

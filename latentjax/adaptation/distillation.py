@@ -25,8 +25,8 @@ from latentjax.diagnosis.widening import widened
 from latentjax.features.examples import case_weights
 from latentjax.features.population import summarise
 from latentjax.inputs.kind import EncodedCases
+from latentjax.models.batches import Output
 from latentjax.models.fusion import fused
-from latentjax.models.layers import Output
 from latentjax.models.network import Network
 from latentjax.training.inference import run_on_cases
 from latentjax.training.learner import NestedNetworks, out_of_fold

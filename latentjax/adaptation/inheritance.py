@@ -11,8 +11,8 @@ from latentjax.diagnosis.prototypes import Prototypes
 from latentjax.features.examples import Examples, as_examples
 from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
+from latentjax.models.batches import SCORES, Input
 from latentjax.models.bridge import Narrowed
-from latentjax.models.layers import SCORES, Input
 from latentjax.models.network import Network, join_networks
 from latentjax.training.inference import run_on_batch
 

@@ -20,7 +20,7 @@ from latentjax.config.reading import Reading
 from latentjax.data.cohort import Case, Cohort, Series, Unaligned, Volume
 from latentjax.data.scans.files import modality_name
 from latentjax.data.scans.stack import nearest
-from latentjax.runtime import machine
+from latentjax.runtime import hosts, machine
 from latentjax.runtime.cache import Cache
 
 # Raise this when the same volume comes to give another brain.
@@ -71,10 +71,12 @@ def align_cohort(cohort: Cohort, modalities: Collection[str], reading: Reading) 
     order = sorted(
         modalities, key=lambda name: (name in striatal, "pet" in name, name != "mri", "t1" not in name, name)
     )
-    one_case = functools.partial(_align_case, Cache("brains", (ALIGNMENT_VERSION,), brain_record()), order, striatal)
+    one_case = functools.partial(_brains_of, Cache("brains", (ALIGNMENT_VERSION,), brain_record()), order)
+    own = cohort.cases[hosts.own_share([1 + len(_volumes(case, order)) for case in cohort.cases])]
     with threadpool_limits(1, "blas"):
-        cases = machine.side_by_side("Aligning", one_case, cohort.cases, min(machine.cores(), 8))
-        return replace(cohort, cases=tuple(cases))
+        found = hosts.gathered(list(machine.device_by_device("Aligning", one_case, own, min(machine.cores(), 8))))
+    cases = (_with_brains(case, order, striatal, brains) for case, brains in zip(cohort.cases, found, strict=True))
+    return replace(cohort, cases=tuple(cases))
 
 
 def striatal_among(modalities: Collection[str], reading: Reading) -> tuple[str, ...]:
@@ -113,17 +115,29 @@ def fault_of(brain: np.ndarray) -> str | None:
     return None
 
 
-def _align_case(cache: Cache, order: list[str], striatal: Collection[str], case: Case) -> Case:
-    scans, unaligned = dict(case.scans), []
-    lead: Lead | None = None
+def _volumes(case: Case, order: list[str]) -> list[Callable[[], Volume]]:
+    return [series.volume for name in order for series in case.scans.get(name, ()) if series.volume]
+
+
+def _brains_of(cache: Cache, order: list[str], case: Case) -> list[np.ndarray]:
+    """As bytes, in which form hosts can exchange them."""
+    brains, lead = [], None
+    for volume in _volumes(case, order):
+        brain, own = _brain(cache, _reduced(volume()), lead)
+        lead = lead or (None if fault_of(brain) else own)
+        brains.append(brain.reshape(1).view(np.uint8))
+    return brains
+
+
+def _with_brains(case: Case, order: list[str], striatal: Collection[str], brains: list[np.ndarray]) -> Case:
+    scans, unaligned, records = dict(case.scans), [], (one.view(brain_record()).reshape(()) for one in brains)
     for modality in (name for name in order if name in scans):
         kept = []
         for series in scans.pop(modality):
             fault: str | None = NOT_A_VOLUME
             if series.volume:
-                brain, own = _brain(cache, _reduced(series.volume()), lead)
+                brain = next(records)
                 fault, series = fault_of(brain), _as_series(series, brain, modality in striatal)
-                lead = lead or (None if fault else own)
             if fault:
                 unaligned.append(Unaligned(modality, series, fault))
             else:

@@ -14,6 +14,7 @@ from latentjax.alignment.cubes import Cube, cubes_of, moved
 from latentjax.alignment.targets import Samples, Targets, detail, explained, share_explained, targets
 from latentjax.alignment.template import CENTRE_MM, COARSE_SHAPE, template
 from latentjax.errors import InputError
+from latentjax.runtime import machine
 
 # The template is larger than most brains, by these factors across, along and up, give or take 5%.
 USUAL_SIZE, STIFFNESS, RIGID = (0.92, 0.95, 0.84), 1 / 0.05**2, 1e9
@@ -60,7 +61,7 @@ def _constants() -> tuple[Targets, jax.Array]:
         return jax.device_put((targets(), template().places[::2, ::2, ::2]))
 
 
-@jax.jit
+@machine.lean_jit
 def _fit(
     rough: Cube,
     fine: Cube,

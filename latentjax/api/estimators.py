@@ -23,7 +23,7 @@ from latentjax.errors import InputError
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.inputs.scores import Columns, as_numbers, columns_of
-from latentjax.models.layers import SCORES, Output
+from latentjax.models.batches import SCORES, Output
 from latentjax.training.ensembles import train_ensembles
 from latentjax.training.inference import run_network
 from latentjax.training.learner import TrainingSet

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentjax.api.adaptation import check_unseen_by_teachers
 from latentjax.api.inputs import at_operating_point, open_data, open_model, open_study, with_positive
 from latentjax.api.running import open_run
 from latentjax.checks.fingerprints import check_unseen
@@ -24,8 +24,9 @@ from latentjax.diagnosis.fitting import Fitted
 from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import diagnose
 from latentjax.errors import InputError
+from latentjax.evaluation import conventional
 from latentjax.evaluation.added_value import Stage, added_value, fixed_stages, stage_of
-from latentjax.evaluation.baselines import fixed_baselines, refitted_baselines
+from latentjax.evaluation.baselines import fixed_baselines, refitting_baselines
 from latentjax.evaluation.cross_validation import Repeats, Tested, join_folds, make_splits, run_folds
 from latentjax.evaluation.importance import Reliance, importance_of, joined_maps, reliance_of
 from latentjax.evaluation.learning_curve import learning_curve
@@ -37,6 +38,7 @@ from latentjax.evaluation.wording import as_text
 from latentjax.explanation.maps import write_maps
 from latentjax.features.covariates import values_of
 from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.runtime.workers import import_elsewhere
 from latentjax.storage.folders import identity
 from latentjax.training.study import Study, label_cases
 
@@ -73,6 +75,8 @@ def evaluate(
     data = as_data(data, options)
     scoring_options, point, reading = split_options(options, Scoring, OperatingPoint, Reading)
     scoring = Scoring(**scoring_options)
+    if out is not None:
+        import_elsewhere("latentjax.report.plots")
     stored = open_model(model, weights)
     model = at_operating_point(with_positive(stored, positive), point)
     positive = model.positive
@@ -86,6 +90,8 @@ def evaluate(
             "lay the folders out as <label>/<subject>/<modality>. Or use predict."
         )
     check_unseen(model.fingerprints, cohort, examples, same_cohort)
+    from latentjax.api.adaptation import check_unseen_by_teachers  # Slow to import.
+
     check_unseen_by_teachers(model, data, reading)
     diagnoses = diagnose(model, cohort, examples, cases)
     table = with_sites(diagnoses.answers.set_axis(cases), cohort)
@@ -130,6 +136,8 @@ def cross_validate(data: Data, out: PathLike | None = None, **options: Any) -> E
     if folding.by_site and "folds" in folding_options:
         raise InputError("With --by_site each site is a fold. Leave --folds out.")
     with open_run("cross_validate", out, options, folding) as run:
+        if scoring.baselines:
+            import_elsewhere(conventional.LIBRARIES)
         return _cross_validate(open_study(data, options, run), folding, scoring, run.out)
 
 
@@ -138,9 +146,12 @@ def _cross_validate(study: Study, folding: Folding, scoring: Scoring, out: Path 
     if study.reading.covariates and not study.settings.inner_folds:
         raise InputError("--covariates weighs the network's answer in the inner folds. Leave --inner_folds=0 out.")
     repeats = make_splits(study, folding)
-    table, first, tested, stages, reliance = _run(study, repeats, scoring.importance)
-    table = with_sites(table, study.cohort)
-    baselines = refitted_baselines(study, repeats) if scoring.baselines else {}
+    with ExitStack() as beside:
+        pending = beside.enter_context(refitting_baselines(study, repeats)) if scoring.baselines else {}
+        if out is not None:
+            import_elsewhere("latentjax.report.plots")
+        table, first, tested, stages, reliance = _run(study, repeats, scoring.importance)
+        table, baselines = with_sites(table, study.cohort), {name: wait() for name, wait in pending.items()}
     test = None
     if scoring.permutations:
         test = permute_and_refit(scorer, study, folding, table, scoring.permutations)

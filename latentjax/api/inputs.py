@@ -28,7 +28,7 @@ from latentjax.errors import DamagedScan, InputError
 from latentjax.features.backbones import OWN, Backbone, backbone_class
 from latentjax.features.covariates import is_graded, values_of
 from latentjax.features.examples import Examples
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.runtime import machine
 from latentjax.runtime.outputs import PathLike
 from latentjax.training.checkpoints import Run

@@ -13,7 +13,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prediction import at_prevalence, diagnose
 from latentjax.errors import InputError
 from latentjax.explanation.attributions import attribute
-from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.runtime.outputs import PathLike, check_apart, staged, write_csv
 
 
 def predict(
@@ -34,8 +34,7 @@ def predict(
     probabilities are for a population in which that share is of the `positive` class. `options` are fields of
     `OperatingPoint`, and of `Reading` for where `data` differs from the training data.
     """
-    check_free(out)
-    check_free(page)
+    check_apart(out=out, page=page)
     data = as_data(data, options)
     model, prevalence = open_model(model, weights), Scoring(prevalence=prevalence).prevalence
     model = with_positive(model, positive)

@@ -1,7 +1,6 @@
 """A run: training that hosts can share, and that survives being killed."""
 
 import dataclasses
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from latentjax.config.options import take_options
 from latentjax.config.running import Running
 from latentjax.errors import InputError
 from latentjax.runtime import hosts, machine
-from latentjax.runtime.outputs import PathLike, check_free, remove_partial
+from latentjax.runtime.outputs import PathLike, check_free
 from latentjax.training.checkpoints import KeptRun
 
 
@@ -27,8 +26,6 @@ def open_run(command: str, out: PathLike | None, options: dict[str, Any], foldin
     check_free(out := out if hosts.is_first() else None)
     place = None if out is None else Path(out).resolve()
     run = KeptRun(place, {"command": command, "folding": dataclasses.asdict(folding)}, running)
-    if place and running.resume:
-        remove_partial(place.parent, glob.escape(place.name))
     try:
         yield run
     finally:

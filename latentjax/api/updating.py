@@ -16,7 +16,7 @@ from latentjax.data.sources import Data, Source, as_data
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
 from latentjax.inputs.kind import EncodedCases
-from latentjax.runtime.outputs import PathLike, check_free, staged, write_csv
+from latentjax.runtime.outputs import PathLike, check_apart, staged, write_csv
 from latentjax.updates.update import Update, update_model
 
 RECORD = "update.json"
@@ -41,8 +41,7 @@ def update(
     `Reading` for where both sets of data differ from the training data. If the result is clearly worse or
     fails verification, `InputError` says why and nothing is written.
     """
-    check_free(out)
-    check_free(changes)
+    check_apart(out=out, changes=changes)
     shared: dict[str, Any] = {
         name: options[name]
         for name in ("labels", "layout")

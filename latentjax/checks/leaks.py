@@ -57,12 +57,12 @@ def sites_give_label_away(cohort: Cohort) -> bool:
 def _only_some_have(known: np.ndarray, codes: np.ndarray, classes: np.ndarray, chance: float) -> str | None:
     if known.all():
         return None
-    from scipy.stats import hypergeom  # Slow to import, and most tables do not get here.
-
     have, sizes = np.bincount(codes, known), np.bincount(codes)
     shares = have / sizes
     most = int(shares.argmax())
     for least in np.flatnonzero(shares <= 0.1 * shares[most]).tolist():
+        from scipy.stats import hypergeom  # Slow to import, and most tables do not get here.
+
         both = [least, most]
         luck = hypergeom.cdf(have[least], sizes[both].sum(), have[both].sum(), sizes[least])
         if shares[most] >= 0.2 and luck < chance / len(sizes):

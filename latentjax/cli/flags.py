@@ -2,8 +2,10 @@
 
 import dataclasses
 import logging
+import signal
 import sys
 import textwrap
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +75,9 @@ class Command:
         handler = logging.StreamHandler()
         log.addHandler(handler)
         log.propagate = False
+        if threading.current_thread() is threading.main_thread():
+            # So that `kill` and a scheduler's time limit clean up as an interrupt does.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             self.run(**self.parse(arguments))
         except BrokenPipeError:

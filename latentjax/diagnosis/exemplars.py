@@ -12,7 +12,7 @@ from latentjax.features.examples import Examples, Source
 from latentjax.features.extraction import image_at
 from latentjax.features.scaling import known_moments
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.models.network import Network
 
 

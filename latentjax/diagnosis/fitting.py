@@ -20,7 +20,7 @@ from latentjax.diagnosis.traits import traits_of
 from latentjax.features.examples import case_weights
 from latentjax.features.population import summarise
 from latentjax.inputs.kind import EncodedCases, novelty_of
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.training.learner import NestedNetworks, Trained, held_out, out_of_fold
 from latentjax.training.learners import learn
 from latentjax.training.study import Study, check_training_set, label_cases
@@ -33,13 +33,14 @@ class Fitted:
 
     model: Model
     nested: NestedNetworks
+    exemplar_rows: np.ndarray
 
     @property
     def trained(self) -> Trained:
         return self.nested[0]
 
     def described(self, cohort: Cohort) -> Model:
-        """The model with the traits of its prototypes, which only one that is shown needs."""
+        """The model with its prototypes' traits and pictures, which only one that is shown needs."""
         model, labels = self.model, label_cases(cohort, self.model.classes)
         cases, clusters = (
             labels.labelled(self.trained.training_set.cases),
@@ -50,10 +51,10 @@ class Fitted:
             self.trained.examples.case_inputs(cases),
         )
         traits = traits_of(model.preprocessor, batch, case_weights(labels.subjects[cases]), groups, clusters.codes)
-        cards = (
-            dataclasses.replace(card, traits=own) for card, own in zip(model.prototypes.cards, traits, strict=True)
-        )
-        return dataclasses.replace(model, prototypes=dataclasses.replace(model.prototypes, cards=tuple(cards)))
+        images, sides = exemplar_images(model.network, model.preprocessor, self.trained.examples, self.exemplar_rows)
+        each = zip(model.prototypes.cards, traits, sides, strict=True)
+        cards = tuple(dataclasses.replace(card, traits=own, sides=one) for card, own, one in each)
+        return dataclasses.replace(model, prototypes=dataclasses.replace(model.prototypes, cards=cards, images=images))
 
     def finished(self, cohort: Cohort) -> Model:
         """The model with the fingerprints and summary of its training data, which only one that is kept needs."""
@@ -85,13 +86,9 @@ def fit(study: Study, training_sets: Sequence[np.ndarray], repeat: int = 0) -> I
             all_nested[shape] = opened.enter_context(closing(learning))
         for shape, own in zip(shapes, studies, strict=True):
             nested = next(all_nested[shape])
-            yield Fitted(model_of(own, nested), nested)
-
-
-def model_of(study: Study, nested: NestedNetworks) -> Model:
-    """The model of these networks, with prototypes of its own."""
-    clusterings = [_cluster(study, trained) for trained in nested]
-    return assemble(study, nested, clusterings, _prototypes(study, nested, clusterings))
+            clusterings = [_cluster(own, trained) for trained in nested]
+            prototypes, rows = _prototypes(own, nested, clusterings)
+            yield Fitted(assemble(own, nested, clusterings, prototypes), nested, rows)
 
 
 def assemble(study: Study, nested: NestedNetworks, clusterings: list[Clusters], prototypes: Prototypes) -> Model:
@@ -162,7 +159,8 @@ def _cluster(study: Study, trained: Trained) -> Clusters:
     return cluster(latents, trained.examples, study.labels, cases, study.settings, trained.training_set.seed)
 
 
-def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters]) -> Prototypes:
+def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters]) -> tuple[Prototypes, np.ndarray]:
+    """As yet without pictures, and the rows of their exemplars."""
     final, clusters = nested[0], clusterings[0]
     examples, preprocessor = final.examples, final.preprocessor
     cases = study.labels.labelled(final.training_set.cases)
@@ -179,9 +177,7 @@ def _prototypes(study: Study, nested: NestedNetworks, clusterings: list[Clusters
             preprocessor, examples, rows, examples.features[SCORES][cases], case_weights(study.labels.subjects[cases])
         )
         cards = [dataclasses.replace(card, profile=one) for card, one in zip(cards, profiles, strict=True)]
-    images, sides = exemplar_images(final.network, preprocessor, examples, rows)
-    cards = [dataclasses.replace(card, sides=one) for card, one in zip(cards, sides, strict=True)]
-    return Prototypes(tuple(cards), clusters.centroids, 0.0, examples.inputs(rows), latents[places], images)
+    return Prototypes(tuple(cards), clusters.centroids, 0.0, examples.inputs(rows), latents[places], {}), rows
 
 
 def calibration_of(nested: NestedNetworks, labels: Labels) -> Calibration:

@@ -13,8 +13,9 @@ from latentjax.alignment.template import blurred, peak_of
 from latentjax.diagnosis.model import Model
 from latentjax.features.examples import Examples, Source
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import Input, measure_name
+from latentjax.models.batches import Input, measure_name
 from latentjax.models.network import Network
+from latentjax.runtime import machine
 from latentjax.training.inference import run_on_batch
 
 
@@ -51,7 +52,7 @@ def telling_places(model: Model) -> dict[str, tuple[int, ...]]:
     return places
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(machine.lean_jit, static_argnums=(0, 1))
 def _slopes(module: nn.Module, name: str, variables: Any, inputs: Mapping[str, Input]) -> jax.Array:
     """For each feature of `name`, the sum of squares of the slopes of the differences between logits."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from latentjax.config.training import Settings
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 from latentjax.transforms.kmeans import kmeans
 
 
@@ -149,7 +149,7 @@ def cluster(
         # Rows of weight zero bring nearby sizes to one shape, which is compiled once.
         padding = (0, max(256, 1 << int(members.sum() - 1).bit_length()) - members.sum())
         padded = np.pad(latents[members], (padding, (0, 0)))
-        result = kmeans(key, padded, k, weights=np.pad(weights[members], padding).astype(np.float32))
+        result = kmeans(key, padded, k, weights=np.pad(weights[members], padding).astype(np.float32), hasty=True)
         mass = np.zeros((k, len(labels.classes)))
         np.add.at(mass, (np.asarray(result.labels)[: members.sum()], codes[members]), weights[members])
         centroids = np.asarray(result.centroids)

@@ -10,7 +10,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.features.examples import Examples, as_examples, case_weights, join_examples
 from latentjax.features.population import Population, generate
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import Input
+from latentjax.models.batches import Input
 from latentjax.models.network import Network
 from latentjax.training.inference import run_on_cases
 from latentjax.training.learner import TrainingSet, out_of_fold

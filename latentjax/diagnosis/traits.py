@@ -10,7 +10,7 @@ from latentjax.diagnosis.prototypes import Trait
 from latentjax.features.population import FEWEST
 from latentjax.features.scaling import known_moments, standardising
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import SCORES, Input, is_images, measure_name
+from latentjax.models.batches import SCORES, Input, is_images, measure_name
 
 MOST_TRAITS = 4
 # About this many neighbouring voxels vary together.

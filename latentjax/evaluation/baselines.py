@@ -2,12 +2,13 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from latentjax.alignment.cohorts import case_means
 from latentjax.config.decision import OperatingPoint
@@ -15,11 +16,13 @@ from latentjax.data.cohort import Case, Cohort
 from latentjax.data.splits import Labels, Split
 from latentjax.diagnosis.decision import Decision, fit_decision
 from latentjax.diagnosis.model import Model
+from latentjax.evaluation import conventional
 from latentjax.evaluation.cross_validation import Repeats, join_folds
 from latentjax.features.examples import Examples, case_weights
 from latentjax.inputs.kind import InputKind
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.runtime import machine
+from latentjax.runtime.workers import WhenSent, elsewhere
 from latentjax.training.inference import run_network
 from latentjax.training.study import Study
 
@@ -28,21 +31,37 @@ CONVENTIONAL = ("logistic_regression", "tuned_logistic_regression", "random_fore
 LEARNERS = {"aligned_voxels": "tuned_logistic_regression", "outside_brain": "discriminant"}
 # From the training cases to `[cases, features]` of the whole cohort.
 Features = Callable[[np.ndarray], np.ndarray]
+# Waits for a baseline's predictions.
+Pending = Callable[[], pd.DataFrame]
 
 
 def conventional_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
     """Out-of-fold predictions of each conventional learner on the network's features."""
+    return {name: wait() for name, wait in _conventional(study, repeats, []).items()}
+
+
+def _conventional(study: Study, repeats: Repeats, jobs: list[Future]) -> dict[str, Pending]:
     features = _features_of(study, list(study.examples.features))
-    return {learner: _refit(study, repeats, features, learner) for learner in CONVENTIONAL}
+    return {learner: _refit(study, repeats, features, learner, jobs) for learner in CONVENTIONAL}
 
 
-def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame]:
-    """Every baseline that the cohort allows, out of fold. All but the forest are linear."""
+@contextmanager
+def refitting_baselines(study: Study, repeats: Repeats) -> Iterator[dict[str, Pending]]:
+    """Starts every baseline that the cohort allows, to run beside the block. All but the forest are linear."""
+    jobs: list[Future] = []
+    try:
+        yield _start_baselines(study, repeats, jobs)
+    finally:
+        for job in jobs:
+            job.cancel()
+
+
+def _start_baselines(study: Study, repeats: Repeats, jobs: list[Future]) -> dict[str, Pending]:
     cases = study.cohort.cases
     tested = np.sort(np.concatenate([split.test for split in repeats[0]]))
     once = _majority(study.cohort, study.labels, tested)
     majority = pd.concat([once.assign(repeat=at + 1) for at in range(len(repeats))])
-    baselines = {"majority": majority, **conventional_baselines(study, repeats)}
+    baselines = {"majority": majority.copy, **_conventional(study, repeats, jobs)}
     features = {"age_and_sex": _demographics(cases), "acquisition": _acquisition(cases)}
     if len({cases[at].site for at in tested}) > 1:
         features["site"] = pd.get_dummies([case.site or "" for case in cases], dtype=float).to_numpy()
@@ -67,9 +86,16 @@ def refitted_baselines(study: Study, repeats: Repeats) -> dict[str, pd.DataFrame
         if known[tested].any():
             alike = (each[known] == each[known][0]).all()
             own = adjusted.get(name) or functools.partial(lambda fixed, _: fixed, each)
-            table = majority if alike else _refit(study, repeats, own, LEARNERS.get(name, "logistic_regression"))
-            baselines[name] = table[known[table.index]]
+            wait = (
+                majority.copy if alike else _refit(study, repeats, own, LEARNERS.get(name, "logistic_regression"), jobs)
+            )
+            baselines[name] = functools.partial(_among, wait, known)
     return baselines
+
+
+def _among(wait: Pending, known: np.ndarray) -> pd.DataFrame:
+    table = wait()
+    return table[known[table.index]]
 
 
 def fixed_baselines(
@@ -125,24 +151,31 @@ def _pooled(examples: Examples, name: str) -> np.ndarray:
     return pooled
 
 
-def _refit(study: Study, repeats: Repeats, features: Features, learner: str) -> pd.DataFrame:
-    from latentjax.evaluation import conventional  # scikit-learn is slow to import, and `evaluate` fits nothing.
+def _refit(study: Study, repeats: Repeats, features: Features, learner: str, jobs: list[Future]) -> Pending:
+    """Starts a job for each fold, and adds those to `jobs`."""
+    labels, learn, started = study.labels, getattr(conventional, learner), []
+    for repeat, splits in enumerate(repeats):
+        for fold, (train, test) in enumerate(splits):
+            seed = (study.settings.seed, repeat, fold)
+            jobs.append(
+                elsewhere(
+                    learn,
+                    WhenSent(functools.partial(features, train)),
+                    labels,
+                    Split(labels.labelled(train), test),
+                    seed,
+                )
+            )
+            started.append((repeat, fold, train, test, jobs[-1]))
 
-    labels, learn = study.labels, getattr(conventional, learner)
-
-    def run(job: tuple[int, int, Split]) -> pd.DataFrame:
-        repeat, fold, (train, test) = job
-        seed = (study.settings.seed, repeat, fold)
+    def table(repeat: int, fold: int, train: np.ndarray, test: np.ndarray, job: Future) -> pd.DataFrame:
         # The discriminant's probabilities are for balanced classes already.
         decision = (
             None if learner == "discriminant" else plain_decision(study.settings, labels, train, study.positive_code)
         )
-        probabilities = learn(features(train), labels, Split(labels.labelled(train), test), seed)
-        return table_of(study.cohort, labels, test, probabilities, decision).assign(fold=fold + 1, repeat=repeat + 1)
+        return table_of(study.cohort, labels, test, job.result(), decision).assign(fold=fold + 1, repeat=repeat + 1)
 
-    jobs = [(repeat, fold, split) for repeat, splits in enumerate(repeats) for fold, split in enumerate(splits)]
-    with threadpool_limits(1):
-        return join_folds(list(machine.ahead(run, jobs, min(machine.cores(), 8))))
+    return lambda: join_folds([table(*one) for one in started])
 
 
 def _cases(cohort: Cohort, labels: Labels, cases: np.ndarray) -> pd.DataFrame:

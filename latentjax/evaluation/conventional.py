@@ -1,22 +1,21 @@
 """Conventional learners, to compare a network with.
 
-Each takes features `[cases, columns]` and a split of labelled cases, and gives the test probabilities.
+Each takes features `[cases, columns]` and a split of labelled cases, and gives the test probabilities. They run in
+workers, and only those import scikit-learn.
 """
 
 import numpy as np
-from sklearn import config_context
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
 
 from latentjax.data.splits import Labels, Split, stratified_folds
 from latentjax.features.examples import case_weights
 from latentjax.features.scaling import known_moments
-from latentjax.training.linear import fit_discriminant
+from latentjax.training.discriminant import fit_discriminant
 from latentjax.transforms.calibration import log_softmax
 
 TREES = 200
 WIDE = 20_000
 INNER_FOLDS = 3
+LIBRARIES = "sklearn.linear_model, sklearn.tree"
 # Inverse strengths of the ridge penalty, from the strongest.
 PENALTIES = np.logspace(-4, 3, 8)
 
@@ -46,12 +45,24 @@ def tuned_logistic_regression(features: np.ndarray, labels: Labels, split: Split
 
 
 def random_forest(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
+    """scikit-learn's own forest takes twice as long on a small cohort, in copying its settings for each tree."""
+    from sklearn import config_context
+    from sklearn.tree import DecisionTreeClassifier
+
     x, weights = _standardised(features, labels, split.train), case_weights(labels.subjects[split.train])
-    forest = RandomForestClassifier(TREES, random_state=np.random.RandomState(seed))
-    with config_context(skip_parameter_validation=True, assume_finite=True):
-        # A tree reads one column at a time.
-        train = np.asfortranarray(x[split.train], np.float32)
-        return forest.fit(train, labels.codes[split.train], weights).predict_proba(x[split.test])
+    # A tree reads one column at a time.
+    train, test, codes = (
+        np.asfortranarray(x[split.train], np.float32),
+        x[split.test].astype(np.float32),
+        labels.codes[split.train],
+    )
+    tree = DecisionTreeClassifier(max_features="sqrt", random_state=np.random.RandomState(seed))
+    draws = np.random.default_rng(seed).multinomial(len(codes), weights / weights.sum(), TREES).astype(float)
+    with config_context(skip_parameter_validation=True):
+        votes = [
+            tree.fit(train, codes, counts, check_input=False).predict_proba(test, check_input=False) for counts in draws
+        ]
+    return np.mean(votes, axis=0)
 
 
 def discriminant(features: np.ndarray, labels: Labels, split: Split, seed: tuple[int, ...]) -> np.ndarray:
@@ -63,6 +74,8 @@ def discriminant(features: np.ndarray, labels: Labels, split: Split, seed: tuple
 
 
 def _ridge(penalty: float, x: np.ndarray, labels: Labels, split: Split) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+
     # Scaling the weights is the same as setting C, which scikit-learn 1.10 renames and 1.9 still needs.
     model = LogisticRegression(max_iter=2000)
     model.fit(x[split.train], labels.codes[split.train], penalty * case_weights(labels.subjects[split.train]))

@@ -16,7 +16,7 @@ from latentjax.explanation.maps import cohort_maps
 from latentjax.explanation.swapping import Players, players_of, swapped_logits
 from latentjax.features.examples import Examples, case_weights
 from latentjax.features.scaling import feature_relevance, known_moments
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 
 MOST_INPUTS = 64
 # Each input of each case is swapped with this many donors, or fewer if a fold would take more runs than this.

@@ -9,7 +9,7 @@ from latentjax.diagnosis.prediction import Diagnoses
 from latentjax.explanation.contributions import contributions_of, explained_codes
 from latentjax.explanation.reference import reference_of
 from latentjax.features.examples import Examples
-from latentjax.models.layers import SCORES, measure_name
+from latentjax.models.batches import SCORES, measure_name
 
 
 def attribute(model: Model, examples: Examples, diagnoses: Diagnoses) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from latentjax.features.backbones import Backbone, Pretrained
 from latentjax.features.examples import Examples
 from latentjax.features.extraction import batch_size, extract, image_at, padded_batch
 from latentjax.inputs.scans import features_of
-from latentjax.models.layers import measure_name
+from latentjax.models.batches import measure_name
 from latentjax.runtime.outputs import file_name
 
 BLUR_MM, BLUR_PLACES = 4.0, 0.7

@@ -5,7 +5,7 @@ import numpy as np
 from latentjax.diagnosis.model import Model
 from latentjax.features.scaling import known_moments
 from latentjax.features.score_encoding import weighted_quantiles
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 
 
 def reference_of(model: Model) -> dict[str, Input]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from latentjax.diagnosis.model import Model
 from latentjax.features.examples import Examples
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 from latentjax.models.network import Network
+from latentjax.runtime import machine
 from latentjax.training.inference import run_on_cases
 from latentjax.transforms.calibration import log_softmax
 
@@ -48,7 +49,7 @@ def slopes_of(
         yield jax.tree.map(lambda *each: np.stack(each), *islice(stream, size))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(machine.lean_jit, static_argnums=(0,))
 def _slopes(module: nn.Module, variables: Any, inputs: Mapping[str, Input], centres: Any, contrasts: jax.Array) -> Any:
     def total(moves: Any, share: Any) -> jax.Array:
         moved = {

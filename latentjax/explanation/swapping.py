@@ -6,7 +6,7 @@ import numpy as np
 
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.models.network import Network
 from latentjax.training.inference import run_network
 

@@ -15,7 +15,7 @@ from latentjax.features.combat import Effects, fit_effects, with_sites
 from latentjax.features.covariates import Coding, code_covariates, covariate_design
 from latentjax.features.examples import Examples, case_weights
 from latentjax.features.scaling import item_weights, known_moments
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 
 # A smaller site is left as it is, like one that was never seen.
 FEWEST_AT_SITE = 3

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentjax.data.cohort import Series
-from latentjax.models.layers import Input
+from latentjax.models.batches import Input
 
 # Up to this many, a case's examples are all the combinations of its inputs. Beyond it, each input is cycled.
 ALL_COMBINATIONS = 64

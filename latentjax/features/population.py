@@ -15,7 +15,7 @@ from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples, as_examples, case_weights
 from latentjax.features.scaling import known_moments
 from latentjax.features.score_encoding import weighted_quantiles
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 
 # So that nobody can be solved for, a class has a mean of its own only with this many subjects, and each factor and
 # each quantile takes as many.

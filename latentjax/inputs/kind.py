@@ -9,7 +9,7 @@ from latentjax.checks.score_profile import ScoreProfile
 from latentjax.data.cohort import Cohort
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples, Parts
-from latentjax.models.layers import Input
+from latentjax.models.batches import Input
 
 
 class EncodedInput(NamedTuple):

@@ -11,7 +11,7 @@ from latentjax.features.examples import Examples, case_weights
 from latentjax.features.scaling import standardising
 from latentjax.inputs.kind import EncodedCases, EncodedInput, TrainingRange
 from latentjax.inputs.scans import FromScans
-from latentjax.models.layers import measure_name
+from latentjax.models.batches import measure_name
 
 # A case gets no answer past this many times the most novelty met in training.
 FAR = 2.5

@@ -16,7 +16,7 @@ from latentjax.inputs.kind import InputKind
 from latentjax.inputs.measures import Measures
 from latentjax.inputs.scans import Scans
 from latentjax.inputs.scores import Columns, Scores
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 
 
 @dataclass(frozen=True, eq=False)

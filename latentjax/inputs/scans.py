@@ -14,7 +14,7 @@ from latentjax.features.examples import Examples, Parts, Source
 from latentjax.features.extraction import encode_series, extract, image_count
 from latentjax.features.scaling import feature_moments
 from latentjax.inputs.kind import EncodedCases, EncodedInput, InputKind, TrainingRange, novelty_of
-from latentjax.models.layers import Input
+from latentjax.models.batches import Input
 
 # Scans get no answer past either pair: their novelty over the most met in training, and their features' distance
 # from the mean over its length. On glioma_slabs, noise gives 1.6 and 0.58, and degraded scans up to 1.1 and 0.36.

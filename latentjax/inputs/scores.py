@@ -12,7 +12,7 @@ from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples
 from latentjax.features.trends import trends_so_far
 from latentjax.inputs.kind import EncodedCases, EncodedInput, TrainingRange
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 
 # Networks clip it to "none of the known categories", and the range check then refers the case.
 UNKNOWN_CATEGORY = -1000.0

@@ -7,7 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from latentjax.models.layers import SCORES, Dense, Input, Output
+from latentjax.models.batches import SCORES, Input, Output
+from latentjax.models.layers import Dense
 
 TARGET_ACTIVITY = 0.1
 

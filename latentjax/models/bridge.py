@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import flax.linen as nn
 import jax.numpy as jnp
 
-from latentjax.models.layers import SCORES, Dense, Input, Output
+from latentjax.models.batches import SCORES, Input, Output
+from latentjax.models.layers import Dense
 
 
 class Narrowed(nn.Module):

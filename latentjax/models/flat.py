@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from latentjax.errors import InputError
-from latentjax.models.layers import Input, Output
+from latentjax.models.batches import Input, Output
 
 # The names that Flax modules commonly give their switch for training, and its value in training.
 _SWITCHES = {"train": True, "training": True, "deterministic": False}

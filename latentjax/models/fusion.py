@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentjax.models.layers import Input, Output
+from latentjax.models.batches import Input, Output
 from latentjax.models.network import Network, join_networks
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from latentjax.errors import InputError
-from latentjax.models.layers import Dense, Input
+from latentjax.models.batches import Input
+from latentjax.models.layers import Dense
 from latentjax.models.network import Network
 from latentjax.transforms.projection import general_gram
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import flax.linen as nn
 import jax.numpy as jnp
 
-from latentjax.models.layers import Dense, Input, Output
+from latentjax.models.batches import Input, Output
+from latentjax.models.layers import Dense
 
 
 class LinearHead(nn.Module):

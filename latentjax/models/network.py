@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from latentjax.models.layers import Input, Output
+from latentjax.models.batches import Input, Output
 
 # The constant that holds a user's module's other collections, such as `batch_stats`.
 OWN_COLLECTIONS = "flax collections"

@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from latentjax.models.layers import Dense, Input, Output
+from latentjax.models.batches import Input, Output
+from latentjax.models.layers import Dense
 
 
 class Updated(nn.Module):

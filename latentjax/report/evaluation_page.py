@@ -21,8 +21,10 @@ from latentjax.report.reliance_plots import reliance_plots
 from latentjax.report.rendering import render
 from latentjax.report.tables import error_table, metric_tables, prototype_tables, score_table
 from latentjax.runtime.outputs import write_csv
+from latentjax.runtime.workers import elsewhere
 
 MOST_POINTS, MOST_SCORES, MOST_ERRORS = 1500, 40, 300
+AWAY = 5
 
 
 def write_report(
@@ -47,10 +49,13 @@ def write_report(
         [card.label for card in model.prototypes.cards],
     )
     plots = evaluation_plots(metrics, scorer.answers(table), cards["colours"])
+    # A worker draws most of the figures, while this process draws the rest.
+    away = {name: elsewhere(picture, plot, metrics["synthetic"]) for name, plot in list(plots.items())[:AWAY]}
     plots["latent_space"] = latent_plot(space, labels, cards["colours"])
     reliance = reliance_plots(metrics["importance"], maps, scorer.refitted)
     plots |= reliance
-    pictures = {name: picture(plot, metrics["synthetic"]) for name, plot in plots.items()}
+    pictures = {name: picture(plot, metrics["synthetic"]) for name, plot in plots.items() if name not in away}
+    pictures = {name: away[name].result() if name in away else pictures[name] for name in plots}
     tables = metric_tables(metrics) | prototype_tables(sheets, scorer.classes) | {"errors": error_table(table)}
     if len(cohort.scores.columns):
         tables["scores"] = score_table(cohort, table, scorer.classes)

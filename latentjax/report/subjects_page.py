@@ -18,7 +18,7 @@ from latentjax.explanation.maps import Scan, Slopes, brain_heat, slice_heat
 from latentjax.explanation.reference import describe_reference
 from latentjax.explanation.slopes import slopes_of
 from latentjax.features.examples import Examples, Source
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.report.pages import MOST_FRAMES, card_values, is_dat
 from latentjax.report.rendering import render
 from latentjax.report.viewer import Strip, brain_strips, heads_alone, slice_strip, window

@@ -52,6 +52,11 @@ def from_host(host: int, tree: Any) -> Any:
     return serialization.msgpack_restore(received.tobytes()[:size])
 
 
+def gathered(own: list[Any]) -> list[Any]:
+    """Every host's items in turn, given this host's. They are trees as for `from_host`."""
+    return [one for host in range(jax.process_count()) for one in from_host(host, own)]
+
+
 def own_share(costs: Sequence[int]) -> slice:
     """This host's run of items, when they are cut into runs of about equal cost."""
     middles = np.cumsum(costs) - np.divide(costs, 2)

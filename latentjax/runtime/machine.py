@@ -1,14 +1,20 @@
 """What a run needs from its surroundings: cache folders, threads and progress bars."""
 
+import functools
 import os
+import re
+import threading
+import warnings
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 import platformdirs
 from tqdm.auto import tqdm
 
@@ -16,6 +22,7 @@ DEVICE_AXIS = "devices"
 MOVE_CACHE = "Make room there or set LATENTJAX_CACHE to another folder"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_here, _lock, _residents = threading.local(), threading.Lock(), dict[tuple, jax.Array]()
 
 
 def cache_folder() -> Path:
@@ -27,6 +34,51 @@ def keep_compiled_code() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        warnings.showwarning = functools.partial(_mend_cache, cache_folder() / "compiled", warnings.showwarning)
+
+
+def _mend_cache(folder: Path, show: Callable[..., None], message: Any, *details: Any, **more: Any) -> None:
+    """JAX only warns of an entry that a kill cut short, and writes it anew once it is gone."""
+    if damaged := re.match(r"Error reading persistent compilation cache entry for '([\w<>-]+)'", str(message)):
+        for entry in folder.glob(f"{damaged[1]}-*"):
+            entry.unlink(missing_ok=True)
+    else:
+        show(message, *details, **more)
+
+
+def lean_jit(
+    function: Callable[..., Result], static_argnums: Sequence[int] = (), hasty: bool = False
+) -> Callable[..., Result]:
+    """`jax.jit` that spends less on compiling for a CPU, where that is most of a small study's time.
+
+    The code is as fast. If `hasty`, it compiles in a sixth of the time and runs four times as long.
+    """
+    plain = jax.jit(function, static_argnums=static_argnums)
+    lean = functools.cache(
+        lambda: jax.jit(function, static_argnums=static_argnums, compiler_options=_lean_options(hasty))
+    )
+
+    def call(*arguments: Any) -> Result:
+        # Only the outermost program takes options. Under a caller's `jit`, even a constant is traced.
+        inner = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((jax.device_put(0), arguments)))
+        return (plain if inner else lean())(*arguments)
+
+    return call
+
+
+@functools.cache
+def _lean_options(hasty: bool) -> dict[str, Any] | None:
+    """XLA's options come and go between its versions, so they are tried first."""
+    options = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_backend_optimization_level": int(not hasty),
+        "xla_llvm_disable_expensive_passes": True,
+    }
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options if jax.default_backend() == "cpu" else None
 
 
 def cores() -> int:
@@ -71,13 +123,46 @@ def side_by_side(
             yield result
 
 
+def device_by_device(
+    what: str, work: Callable[[Item], Result], items: Sequence[Item], threads: int = 0
+) -> Iterator[Result]:
+    """`side_by_side`, with the items dealt out to the local devices. In `work`, `working_devices` is that one alone."""
+    devices = jax.local_devices()
+
+    def on_its_device(at: int) -> Result:
+        with jax.default_device(device := devices[at % len(devices)]):
+            _here.device = device
+            try:
+                return work(items[at])
+            finally:
+                del _here.device
+
+    return side_by_side(what, on_its_device, range(len(items)), max(threads or concurrent_programs(), len(devices)))
+
+
+def working_devices() -> tuple[Any, ...]:
+    """Those of all hosts, among which one program's batch is shared out."""
+    return (_here.device,) if hasattr(_here, "device") else tuple(jax.devices())
+
+
+def resident(array: np.ndarray) -> jax.Array:
+    """`replicate`, but only once for as long as `array` lives, however many networks train on it."""
+    key = id(array), _own_devices()
+    with _lock:
+        if key not in _residents:
+            # A copy, since on a CPU the result could otherwise keep `array` alive.
+            _residents[key] = replicate(np.array(array))
+            weakref.finalize(array, _residents.pop, key, None)
+        return _residents[key]
+
+
 def progress(what: str, total: int, unit: str) -> tqdm:
-    """A bar on standard error, for work that lasts. In a log file it is redrawn only now and then."""
-    return tqdm(desc=what, total=total, unit=unit, delay=1, leave=False, mininterval=0.2 if os.isatty(2) else 30)
+    """A bar on standard error, for work that lasts. A log file gets none."""
+    return tqdm(desc=what, total=total, unit=unit, delay=1, leave=False, disable=None)
 
 
 def replicate(tree: Any) -> Any:
-    """Puts `tree` on every local device once, so that `pmap` does not copy it at each call."""
+    """Puts `tree` on each of this host's `working_devices` once, so that `pmap` does not copy it at each call."""
     return jax.device_put(tree, jax.NamedSharding(_mesh(), jax.P()))
 
 
@@ -93,4 +178,8 @@ def on_each_device(function: Callable[..., Any], divided: int = 1, shared: int =
 
 
 def _mesh() -> jax.sharding.Mesh:
-    return jax.sharding.Mesh(jax.local_devices(), (DEVICE_AXIS,))
+    return jax.sharding.Mesh(_own_devices(), (DEVICE_AXIS,))
+
+
+def _own_devices() -> tuple[Any, ...]:
+    return tuple(device for device in working_devices() if device.process_index == jax.process_index())

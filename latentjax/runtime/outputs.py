@@ -5,8 +5,10 @@ import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
@@ -39,24 +41,41 @@ def check_free(path: PathLike | None) -> None:
         raise InputError(f"{path} cannot be written, as {parent} is not a writable folder.")
 
 
+def check_apart(**paths: PathLike | None) -> None:
+    """`check_free` for several outputs, no two of which may be the same."""
+    given = {flag: as_path(path).resolve() for flag, path in paths.items() if path is not None}
+    for (flag, path), (other, place) in combinations(given.items(), 2):
+        if path == place:
+            raise InputError(f"--{flag} and --{other} both name {place}. Give each its own.")
+    for each in paths.values():
+        check_free(each)
+
+
 @contextmanager
 def staged(path: PathLike) -> Iterator[Path]:
     """A temporary place for a file or folder, which becomes `path` if the block ends well."""
     check_free(path := as_path(path).absolute())
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".partial-{path.name[:100]}.", dir=path.parent) as folder:
-            yield Path(folder) / path.name
+        # The names are short, as Orbax adds long ones of its own and Windows limits a path to 260 characters.
+        with tempfile.TemporaryDirectory(prefix=f".partial-{_mark(path)}.", dir=path.parent) as folder:
+            yield (inner := Path(folder) / f"new{path.suffix[:8]}")
             check_free(path)
             if path.is_dir():
                 path.rmdir()
-            (Path(folder) / path.name).rename(path)
+            inner.rename(path)
+        # Anything else that was staged for this name was left by a kill, or can no longer be used.
+        remove_partial(path.parent, _mark(path))
+
+
+def _mark(path: Path) -> str:
+    return f"{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 def remove_partial(folder: Path, pattern: str = "*") -> None:
-    """Removes what a killed process had staged for the names in `folder` that match `pattern`."""
+    """Removes what a killed process had staged in `folder`."""
     for partial in folder.glob(f".partial-{pattern}.????????"):
-        shutil.rmtree(partial)
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 @contextmanager

@@ -28,10 +28,10 @@ from latentjax.features.population import Population, Summary
 from latentjax.inputs.kind import TrainingRange
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.models.autoencoders import Ensemble
+from latentjax.models.batches import SCORES, Input
 from latentjax.models.bridge import Bridged, Narrowed, WithTeacher
 from latentjax.models.flat import Flat
 from latentjax.models.fusion import Fusion
-from latentjax.models.layers import SCORES, Input
 from latentjax.models.linear_head import LinearHead
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead

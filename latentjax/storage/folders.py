@@ -13,7 +13,6 @@ import numpy as np
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
 from latentjax.features.backbones import Backbone
-from latentjax.runtime.array_files import load_tree, save_tree
 from latentjax.runtime.outputs import PathLike, as_path
 from latentjax.storage.contents import put_together, take_apart
 from latentjax.storage.schema import Format5, newest
@@ -40,6 +39,8 @@ def write_model(model: Model, folder: Path) -> None:
         "libraries": libraries,
     }
     (folder / MANIFEST).write_text(json.dumps({**head, "model": content}, indent=1), encoding="utf-8")
+    from latentjax.runtime.array_files import save_tree  # Slow to import, and cross-validation stores no model.
+
     save_tree(folder / ARRAYS, arrays)
     # Orbax only checks that this marker exists, but writes the folder's full path into it.
     for marker in (folder / ARRAYS).rglob("commit_success.txt"):
@@ -77,6 +78,8 @@ def _read(folder: Path) -> tuple[Format5, dict[str, np.ndarray], str]:
     try:
         stored = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if stored["format"] <= FORMAT:
+            from latentjax.runtime.array_files import load_tree
+
             arrays, content, first = load_tree(folder / ARRAYS), stored["model"], stored["format"] == 1
             if _digest(content, arrays) != stored["identity" if first else "checksum"]:
                 raise ValueError("its checksum does not match")

@@ -7,6 +7,7 @@
 Only the first host reads or writes the folder, and it hands the others what they need.
 """
 
+import functools
 import json
 import shutil
 import threading
@@ -69,6 +70,17 @@ class Track:
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:
         """Takes the state after `step` steps."""
+
+
+class CarriedTrack(Track):
+    """For a network that trains away from the host that keeps `track`. That gets its result at the end."""
+
+    def __init__(self, start: Checkpoint | None) -> None:
+        super().__init__(start)
+        self.losses: list[float] = []
+
+    def record(self, losses: np.ndarray) -> None:
+        self.losses += losses.tolist()
 
 
 class StackedTracks(Track):
@@ -210,11 +222,15 @@ class _KeptTrack(Track):
     def __init__(self, run: KeptRun, name: str, cases: np.ndarray) -> None:
         self._run, self._name, self._cases = run, name, cases
 
+    @functools.cached_property
+    def _latest(self) -> Checkpoint | None:
+        return self._run.latest(self._name)
+
     def restore(self) -> Checkpoint | None:
-        checkpoint = self._run.latest(self._name)
-        self._run.losses[self._name] = list(checkpoint.losses) if checkpoint else []
+        """Only the first call involves the other hosts."""
+        self._run.losses[self._name] = list(self._latest.losses) if self._latest else []
         self._saved = time.monotonic()
-        return checkpoint
+        return self._latest
 
     def restart(self) -> None:
         self._run.losses[self._name] = []

@@ -13,7 +13,8 @@ import optax
 from latentjax.features.sampling import draw_by_class, draw_rows
 from latentjax.features.score_encoding import fit_encoding
 from latentjax.models.autoencoders import BinEncoding, Ensemble, Stack, encode, sparsity_penalty
-from latentjax.models.layers import SCORES, Dense, dropout, initial_params
+from latentjax.models.batches import SCORES
+from latentjax.models.layers import Dense, dropout, initial_params
 from latentjax.models.network import Network
 from latentjax.runtime import machine
 from latentjax.training.checkpoints import StackedTracks, Track

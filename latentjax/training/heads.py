@@ -14,9 +14,11 @@ from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples, gather
 from latentjax.features.sampling import draw_by_class
 from latentjax.features.scaling import fit_scaling
-from latentjax.models.layers import Input, initial_params, is_images
+from latentjax.models.batches import Input, is_images
+from latentjax.models.layers import initial_params
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
+from latentjax.runtime import machine
 from latentjax.training.checkpoints import Track
 from latentjax.training.loop import Batch, shared_adamw, train
 
@@ -61,7 +63,7 @@ def train_scan_head(
         shared_adamw(settings.steps, settings.learning_rate, settings.weight_decay),
         settings.steps,
         params,
-        (constants, features),
+        (constants, jax.tree.map(machine.resident, features)),
         functools.partial(draw_grids, examples, labels, cases, modalities, settings),
         seed,
         track or Track(),

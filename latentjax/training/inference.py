@@ -10,8 +10,9 @@ import numpy as np
 
 from latentjax.features.examples import Examples, as_examples
 from latentjax.models.autoencoders import Ensemble, padded_width
-from latentjax.models.layers import SCORES, Input, Output
+from latentjax.models.batches import SCORES, Input, Output
 from latentjax.models.network import Network
+from latentjax.runtime import machine
 
 # Every batch is padded to this size, so an example's result does not depend on what it is run with.
 BATCH = 128
@@ -47,7 +48,7 @@ def _inputs(network: Network, examples: Examples, rows: np.ndarray) -> dict[str,
     return inputs
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(machine.lean_jit, static_argnums=(0, 1))
 def _apply(module: nn.Module, method: str, variables: Any, inputs: Mapping[str, Input]) -> Any:
     with jax.default_matmul_precision("highest"):
         return Network(module, *variables)(inputs, method)

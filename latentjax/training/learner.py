@@ -10,7 +10,7 @@ import numpy as np
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples, case_weights
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import Output
+from latentjax.models.batches import Output
 from latentjax.models.network import Network
 from latentjax.runtime import machine
 from latentjax.training.inference import run_network

@@ -1,6 +1,7 @@
 """The built-in learners: heads on images or on voxels, fine-tuning, ensembles on scores, and their fusion."""
 
 import dataclasses
+import functools
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
@@ -10,16 +11,18 @@ from threadpoolctl import threadpool_limits
 from latentjax.data.splits import Labels, stratified_folds
 from latentjax.features.backbones import Pretrained
 from latentjax.features.image_stream import ImageStream
+from latentjax.models.batches import SCORES
 from latentjax.models.fusion import fused
-from latentjax.models.layers import SCORES
 from latentjax.models.network import Network
 from latentjax.runtime import machine
+from latentjax.training.checkpoints import Track
 from latentjax.training.closed_form import solve_ensemble
 from latentjax.training.ensembles import train_ensembles
 from latentjax.training.fine_tuning import fine_tune
 from latentjax.training.heads import train_scan_head
 from latentjax.training.learner import Learner, NestedNetworks, NestedSets, Trained, TrainingSet, held_out, out_of_fold
 from latentjax.training.linear import fit_linear_head
+from latentjax.training.sharing import shared_out
 from latentjax.training.study import Study
 from latentjax.transforms.calibration import fit_slopes, log_softmax
 
@@ -54,20 +57,43 @@ def _built_in(study: Study) -> Learner:
     return FusionLearner(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
+class SharedLearner(Learner):
+    """Its networks have one shape and each fits one device, so hosts and devices share them out."""
+
+    def fit_tracked(self, study: Study, training_set: TrainingSet, track: Track) -> Network:
+        raise NotImplementedError
+
+    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+        return self.fit_tracked(study, training_set, self.track(study, training_set))
+
+    def track(self, study: Study, training_set: TrainingSet) -> Track:
+        return Track()
+
+    def fit_all(self, study: Study, sets: Sequence[NestedSets]) -> Iterator[NestedNetworks]:
+        every = [one for nested in sets for one in nested]
+        networks = shared_out(
+            functools.partial(self.fit_tracked, study), every, [self.track(study, one) for one in every]
+        )
+        for nested in sets:
+            yield [Trained(one, next(networks), study.preprocessor, study.examples) for one in nested]
+
+
 @dataclasses.dataclass(frozen=True)
-class LinearLearner(Learner):
+class LinearLearner(SharedLearner):
     """On the input `name`, which has one item for each case."""
 
     name: str
 
-    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+    def fit_tracked(self, study: Study, training_set: TrainingSet, track: Track) -> Network:
         return fit_linear_head(self.name, study.examples, study.labels, training_set.cases)
 
 
-class HeadLearner(Learner):
-    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+class HeadLearner(SharedLearner):
+    def track(self, study: Study, training_set: TrainingSet) -> Track:
+        return study.run.track(training_set.name, "head", training_set.cases)
+
+    def fit_tracked(self, study: Study, training_set: TrainingSet, track: Track) -> Network:
         cases, _, seed = training_set
-        track = study.run.track(training_set.name, "head", cases)
         return train_scan_head(study.examples, study.labels, cases, study.settings, seed, track)
 
 
@@ -101,10 +127,10 @@ class FineTuningLearner(HeadLearner):
         return Trained(training_set, train_scan_head(examples, labels, cases, settings, seed), preprocessor, examples)
 
 
-class ClosedFormLearner(Learner):
+class ClosedFormLearner(SharedLearner):
     """Its members' shares are fixed, so the inner folds choose nothing, and calibrate without bias."""
 
-    def fit(self, study: Study, training_set: TrainingSet) -> Network:
+    def fit_tracked(self, study: Study, training_set: TrainingSet, track: Track) -> Network:
         return solve_ensemble(study.examples.features[SCORES], study.labels, training_set.cases, training_set.seed)
 
 

@@ -129,19 +129,20 @@ def train(
     flag: str,
     fetch: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """Minimises `objective` with the batch shared out over all hosts' devices, and returns the parameters.
+    """Minimises `objective` with the batch shared out over the `working_devices`, and returns the parameters.
 
     `draw(rng, steps)` gives the batches of several steps, stacked on a first axis. They depend only on `seed`
     and the step, so the result depends neither on the number of devices nor on where training was resumed.
     `fetch` turns this host's share of the rows into what `objective` takes, on threads and ahead of time.
     """
-    drawn, (start, advance), data = stride_of(steps), _compiled(objective, optimizer), machine.replicate(data)
+    devices = machine.working_devices()
+    drawn, (start, advance), data = stride_of(steps), _compiled(objective, optimizer, devices), machine.replicate(data)
     stride = 1 if fetch else drawn
 
     @functools.lru_cache(maxsize=2)
     def block(first: int) -> Batch:
         rows, shared = draw(np.random.default_rng((*seed, first)), drawn)
-        return Batch(jax.tree.map(_share_out, rows), shared)
+        return Batch(jax.tree.map(functools.partial(_share_out, devices), rows), shared)
 
     def batch_at(step: int) -> Batch:
         (rows, shared), own = block(step - step % drawn), slice(step % drawn, step % drawn + stride)
@@ -186,8 +187,10 @@ def _evaluated(state: TrainState) -> Any:
     return state.params if found is None else optax.contrib.schedule_free_eval_params(found, state.params)
 
 
-@functools.lru_cache(maxsize=16)
-def _compiled(objective: Objective, optimizer: optax.GradientTransformation) -> tuple[Callable, Callable]:
+@functools.lru_cache(maxsize=64)
+def _compiled(
+    objective: Objective, optimizer: optax.GradientTransformation, devices: tuple
+) -> tuple[Callable, Callable]:
     def advance(state: TrainState, data: Any, rows: Any, shared: Any) -> tuple[TrainState, jax.Array]:
         step = functools.partial(
             train_step, lambda params, batch: objective(params, data, batch), optimizer, axis=machine.DEVICE_AXIS
@@ -195,13 +198,21 @@ def _compiled(objective: Objective, optimizer: optax.GradientTransformation) -> 
         return run_steps(step, state, Batch(rows, shared))
 
     start = jax.jit(lambda params: TrainState(params, optimizer.init(params)))
-    mapped = jax.pmap(advance, machine.DEVICE_AXIS, in_axes=(None, None, 0, None), out_axes=None, donate_argnums=0)
+    mapped = jax.pmap(
+        advance,
+        machine.DEVICE_AXIS,
+        in_axes=(None, None, 0, None),
+        out_axes=None,
+        donate_argnums=0,
+        devices=devices if len(devices) == 1 else None,
+    )
     return lambda params: machine.replicate(start(params)), mapped
 
 
-def _share_out(rows: np.ndarray) -> np.ndarray:
+def _share_out(devices: tuple, rows: np.ndarray) -> np.ndarray:
     """`[steps, rows, ...]` to `[this host's devices, steps, rows for each, ...]`."""
-    devices, own = jax.device_count(), jax.local_device_count()
-    padding = [(0, 0), (0, -rows.shape[1] % devices)] + [(0, 0)] * (rows.ndim - 2)
-    shares = np.split(np.pad(rows, padding), devices, axis=1)
-    return np.stack(shares[jax.process_index() * own :][:own])
+    padding = [(0, 0), (0, -rows.shape[1] % len(devices))] + [(0, 0)] * (rows.ndim - 2)
+    shares = np.split(np.pad(rows, padding), len(devices), axis=1)
+    return np.stack(
+        [one for one, device in zip(shares, devices, strict=True) if device.process_index == jax.process_index()]
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from latentjax.data.splits import Labels
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.models.network import Network
 from latentjax.runtime import machine
 from latentjax.training.closed_form import solve_ensemble

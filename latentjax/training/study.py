@@ -21,7 +21,7 @@ from latentjax.features.backbones import Backbone, pretrained
 from latentjax.features.examples import Examples
 from latentjax.inputs.preprocessor import Preprocessor
 from latentjax.inputs.scores import columns_of, columns_with_trends
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.training.checkpoints import Run
 from latentjax.training.learner import Learner
 

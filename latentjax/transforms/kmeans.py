@@ -1,6 +1,5 @@
 """k-means++ clustering and the nearest centroid, for use eagerly or under `jit` and `vmap`."""
 
-from functools import partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -12,8 +11,12 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from latentjax.errors import InputError
+from latentjax.runtime.machine import lean_jit
 from latentjax.transforms.kmeans_search import search
 from latentjax.transforms.kmeans_steps import centred
+
+# The most entries of `x`, times clusters and restarts, for which hasty compiling is a gain.
+HASTY_WORK = 2**22
 
 
 class KMeansResult(NamedTuple):
@@ -24,12 +27,15 @@ class KMeansResult(NamedTuple):
     inertia: Array
 
 
-def kmeans(key: Array, x: ArrayLike, k: int, restarts: int = 10, weights: ArrayLike | None = None) -> KMeansResult:
+def kmeans(
+    key: Array, x: ArrayLike, k: int, restarts: int = 10, weights: ArrayLike | None = None, *, hasty: bool = False
+) -> KMeansResult:
     """Cluster the rows of `x` (n, d) by k-means++ and Lloyd's iteration, keeping the best of `restarts`.
 
     `weights` (n,) are non-negative. A row of weight zero gets a label and affects nothing else. With fewer
     than `k` distinct rows, some centroids repeat. Under `jit`, `k` and `restarts` are static, and values
-    that would have raised `ValueError` give a NaN inertia.
+    that would have raised `ValueError` give a NaN inertia. With `hasty`, a small problem is compiled much
+    sooner and runs slower, which pays for up to some hundreds of calls.
     """
     for name, count in (("k", k), ("restarts", restarts)):
         if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
@@ -42,7 +48,9 @@ def kmeans(key: Array, x: ArrayLike, k: int, restarts: int = 10, weights: ArrayL
         used = np.asarray(weights) > 0
         _require_finite("x", x, used)
         _require_resolution(x, used)
-    result = _kmeans(key, x, weights, int(k), int(restarts))
+    result = (_hasty if x.size * k * restarts <= HASTY_WORK and hasty else _lean)(
+        key, x, weights, int(k), int(restarts)
+    )
     if not isinstance(result.inertia, Tracer) and not np.isfinite(result.inertia):
         raise InputError(f"The inertia overflows {result.inertia.dtype}. Scale x or the weights down.")
     return result
@@ -61,7 +69,6 @@ def nearest_centroid(x: ArrayLike, centroids: ArrayLike) -> tuple[Array, Array]:
     return _nearest_centroid(x, centroids)
 
 
-@partial(jax.jit, static_argnames=("k", "restarts"))
 def _kmeans(key: Array, x: Array, weights: Array, k: int, restarts: int) -> KMeansResult:
     # Under a caller's jit these may be constants, which XLA would spend many seconds folding.
     x, weights = lax.optimization_barrier((x.astype(_float_type(x)), weights))
@@ -83,6 +90,9 @@ def _kmeans(key: Array, x: Array, weights: Array, k: int, restarts: int) -> KMea
     centroids, labels, squares = lax.fori_loop(0, 2 * coarse, refine, (centroids, labels, squares))
     inertia = jnp.sum(jnp.where(weights > 0, weights * squares, 0))
     return KMeansResult(centroids, labels, jnp.where((weights.min() >= 0) & (weights.max() > 0), inertia, jnp.nan))
+
+
+_lean, _hasty = (lean_jit(_kmeans, (3, 4), hasty) for hasty in (False, True))
 
 
 @jax.jit

@@ -11,7 +11,7 @@ from latentjax.diagnosis.referral import FEWEST_HELD_OUT, HeldOut
 from latentjax.diagnosis.rehearsal import Solved, solve
 from latentjax.diagnosis.widening import refit_decision
 from latentjax.features.examples import case_weights
-from latentjax.models.layers import Output
+from latentjax.models.batches import Output
 from latentjax.models.network import Network
 from latentjax.training.inference import run_network, run_on_batch
 from latentjax.transforms.calibration import fit_shares, log_softmax

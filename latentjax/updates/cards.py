@@ -15,7 +15,7 @@ from latentjax.diagnosis.prototypes import Prototype, Prototypes, choose_exempla
 from latentjax.diagnosis.traits import traits_of
 from latentjax.features.examples import case_weights
 from latentjax.inputs.kind import EncodedCases, novelty_of
-from latentjax.models.layers import SCORES
+from latentjax.models.batches import SCORES
 from latentjax.training.inference import run_network
 from latentjax.updates.roster import GENERATED, NEW, Roster
 

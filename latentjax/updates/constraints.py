@@ -17,7 +17,7 @@ from latentjax.diagnosis.model import Model
 from latentjax.diagnosis.prototypes import distances
 from latentjax.features.examples import Examples, as_examples, join_examples
 from latentjax.inputs.kind import EncodedCases
-from latentjax.models.layers import Output
+from latentjax.models.batches import Output
 from latentjax.training.inference import run_network
 from latentjax.training.study import label_cases
 

@@ -18,8 +18,8 @@ from latentjax.data.splits import Labels
 from latentjax.diagnosis.model import Model
 from latentjax.errors import InputError
 from latentjax.features.sampling import draw_rows
+from latentjax.models.batches import Input, Output
 from latentjax.models.gram import ByLayer, Change, apply_change, change_gram, held_directions, no_change, visible_layers
-from latentjax.models.layers import Input, Output
 from latentjax.models.network import Network
 from latentjax.runtime import machine
 from latentjax.training.checkpoints import Track

@@ -1,9 +1,12 @@
+import functools
+import os
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
 
+import latentjax
 from latentjax.cli.main import COMMANDS, main
 from latentjax.data.synthetic_scores import synthetic_domains, synthetic_norms, synthetic_waves
 
@@ -58,3 +61,42 @@ def test_a_flagfile_and_the_subtypes_command(tmp_path, monkeypatch):
     (tmp_path / "flags").write_text("--data=data.csv\n--domains=domains.csv\n# A comment\n--norms=norms.csv\n")
     assert main(["subtypes", "--flagfile=flags", "--out", "out.csv"]) == 0
     assert (pd.read_csv("out.csv")["subtype"] == scores["diagnosis"]).mean() > 0.7
+
+
+def test_help_into_a_closed_pipe_leaves_no_traceback():
+    read, write = os.pipe()
+    os.close(read)
+    done = subprocess.run([sys.executable, "-m", "latentjax", "update", "--help"], stdout=write, stderr=subprocess.PIPE)
+    os.close(write)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_two_outputs_may_not_share_a_path(score_model, make_scores, tmp_path):
+    with pytest.raises(latentjax.InputError, match="--out and --page both name"):
+        latentjax.predict(score_model, make_scores(4, 1), tmp_path / "a", page=tmp_path / "a")
+
+
+def test_what_a_kill_left_goes_once_the_result_is_written_and_paths_stay_short(score_model, tmp_path):
+    die = "import os, sys\nfrom latentjax.runtime.outputs import staged\nwith staged(sys.argv[1]):\n    os._exit(1)"
+    subprocess.run([sys.executable, "-c", die, tmp_path / "model"])
+    assert len(list(tmp_path.glob(".partial-*"))) == 1
+    latentjax.save_model(score_model, tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert max(len(str(path.relative_to(tmp_path))) for path in tmp_path.rglob("*")) < 50
+
+
+def test_a_damaged_entry_of_the_compile_cache_is_replaced_in_silence(tmp_path):
+    code = (
+        "import jax\nfrom latentjax.runtime import machine\nmachine.keep_compiled_code()\njax.jit(lambda x: x + 1)(1)"
+    )
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMP")}
+    run = functools.partial(
+        subprocess.run,
+        [sys.executable, "-c", code],
+        env=environment | {"LATENTJAX_CACHE": str(tmp_path)},
+        capture_output=True,
+    )
+    run()
+    (entry,) = (tmp_path / "compiled").glob("*lambda*-cache")
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert b"Error reading" not in run().stderr and entry.stat().st_size > 50

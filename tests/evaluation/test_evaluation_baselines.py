@@ -13,7 +13,7 @@ from latentjax.data.cohort import Case, Cohort, Series
 from latentjax.data.splits import Labels, Split
 from latentjax.errors import InputError
 from latentjax.evaluation import conventional
-from latentjax.evaluation.baselines import CONVENTIONAL, case_features, refitted_baselines
+from latentjax.evaluation.baselines import CONVENTIONAL, case_features, refitting_baselines
 from latentjax.evaluation.cross_validation import make_splits
 from latentjax.evaluation.metrics import Scorer
 from latentjax.evaluation.permutation import shuffle_labels
@@ -56,7 +56,8 @@ def test_each_baseline_finds_its_own_signal_and_no_other(monkeypatch):
     monkeypatch.setattr(conventional, "TREES", 30)
     study = scan_study()
     repeats = make_splits(study, Folding(2, 1))
-    tables = refitted_baselines(study, repeats)
+    with refitting_baselines(study, repeats) as pending:
+        tables = {name: wait() for name, wait in pending.items()}
     aucs = {name: Scorer(("a", "b"), "b").figures(table)["auc"]["value"] for name, table in tables.items()}
     for name in (*CONVENTIONAL, "only_dat", "acquisition", "binding_ratio"):
         assert aucs.pop(name) > 0.9

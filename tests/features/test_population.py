@@ -7,7 +7,7 @@ from latentjax.data.splits import Labels
 from latentjax.diagnosis.rehearsal import deal_labels
 from latentjax.features.examples import as_examples
 from latentjax.features.population import generate, summarise
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 
 
 def like(x, codes, count, name=SCORES, strangers=False):

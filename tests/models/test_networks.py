@@ -15,7 +15,8 @@ from latentjax.features.backbones import pretrained
 from latentjax.features.extraction import extract
 from latentjax.features.weights import load_resnet, locate_weights
 from latentjax.models import winograd
-from latentjax.models.layers import Input, dropout, initial_params
+from latentjax.models.batches import Input
+from latentjax.models.layers import dropout, initial_params
 from latentjax.models.resnet import ResNet50
 from latentjax.models.scan_head import GRU, ScanHead
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import latentjax
 from latentjax.config.training import make_settings
 from latentjax.data.splits import Labels
-from latentjax.models.layers import SCORES, Input
+from latentjax.models.batches import SCORES, Input
 from latentjax.training import closed_form, inference, ridge
 from latentjax.training.closed_form import MEMBERS, MOST_SCORES, solve_ensemble
 from latentjax.training.inference import run_on_batch

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import Counter
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 
 import latentjax
+from latentjax.alignment.phantom import write_heads
 from latentjax.config.running import Running
 from latentjax.runtime import hosts
 
@@ -132,6 +134,68 @@ def test_two_hosts_share_the_images_and_the_first_writes(launch, on_one_device, 
         assert printed.count("encoding a series") == 2 * 10
     assert_same_model(tmp_path / "model", on_one_device)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "model"]
+
+
+SAY_WHERE = """
+from latentjax.alignment import cohorts
+from latentjax.runtime import machine
+from latentjax.training import learners
+def telling(what, work):
+    return lambda *given: sys.stdout.write(f"{what} {machine.working_devices()[0].id}\\n") and work(*given)
+learners.train_scan_head = telling("head", learners.train_scan_head)
+cohorts.measure_brain = telling("brain", cohorts.measure_brain)
+"""
+
+
+def test_devices_and_hosts_each_take_their_share_of_the_networks_and_the_volumes(scan_options, tmp_path):
+    if jax.default_backend() != "cpu":
+        pytest.skip("the other runs are on simulated CPU devices")
+    write_heads(tmp_path / "heads", 4, 0)
+    options = scan_options | {
+        "inputs": "mri",
+        "folds": 2,
+        "repeats": 1,
+        "inner_folds": 2,
+        "prototypes": 2,
+        "baselines": False,
+    }
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        shared = {"data": tmp_path / "heads", "hosts": 2, "coordinator": f"127.0.0.1:{free.getsockname()[1]}"}
+    processes = []
+    for host, own in enumerate([options | shared | {"host": host, "out": tmp_path / str(host)} for host in (0, 1)]):
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": os.path.join(os.environ["LATENTJAX_CACHE"], "compiled"),
+            "LATENTJAX_CACHE": str(tmp_path / f"cache{host}"),
+        }
+        command = [
+            sys.executable,
+            "-c",
+            LAUNCH.format(SAY_WHERE),
+            "cross_validate",
+            *(f"--{name}={value}" for name, value in own.items()),
+        ]
+        processes.append(
+            subprocess.Popen(
+                command, env=os.environ | cache | {"JAX_NUM_CPU_DEVICES": "2"}, stdout=subprocess.PIPE, text=True
+            )
+        )
+    try:
+        lines = [line for process in processes for line in process.communicate(timeout=400)[0].splitlines()]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0]
+    shares = {
+        what: sorted(Counter(line for line in lines if line.startswith(f"{what} ")).values())
+        for what in ("head", "brain")
+    }
+    assert shares == {"head": [1, 1, 2, 2], "brain": [2, 2, 2, 2]}
+    alone = latentjax.cross_validate(tmp_path / "heads", **options).predictions
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "0/predictions.csv")["p_patient"], alone["p_patient"], atol=0.02)
+    assert (
+        pd.read_csv(tmp_path / "0/training_log.csv").groupby("network").size().tolist() == [scan_options["steps"]] * 6
+    )
 
 
 def test_hosts_connect_only_when_asked_and_never_look_for_a_cluster(monkeypatch):

@@ -3,7 +3,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from latentjax.data.splits import Labels
-from latentjax.training.linear import FOR_MEASURES, fit_discriminant
+from latentjax.training.discriminant import FOR_MEASURES, fit_discriminant
 
 
 def cohort(people=80, classes=2, seed=0):

@@ -12,9 +12,9 @@ import latentjax
 from latentjax.cli.commands import COMMANDS
 from latentjax.diagnosis.prototypes import Annotation
 from latentjax.models.autoencoders import BinEncoding, Ensemble
+from latentjax.models.batches import SCORES, Input
 from latentjax.models.fusion import Fusion
 from latentjax.models.gram import apply_change, dense_gram, held_directions, no_change, visible_layers
-from latentjax.models.layers import SCORES, Input
 from latentjax.models.network import Network
 from latentjax.models.scan_head import ScanHead
 from latentjax.storage.folders import identity
