@@ -11,6 +11,9 @@ from safetensors.numpy import save_file
 import latentjax
 from latentjax.data.phantom import write_phantom
 
+# The tests compile hundreds of programs and run each briefly, so they skip LLVM's costliest passes.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -1,5 +1,7 @@
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import latentjax
@@ -23,3 +25,8 @@ def test_imports_point_up_the_list_in_the_architecture_page():
 def test_every_public_name_exists_and_is_in_the_reference():
     page = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [name for name in latentjax.__all__ if not (callable(getattr(latentjax, name)) and f"`{name}" in page)] == []
+
+
+def test_what_workers_run_does_not_import_jax():
+    code = "import sys, latentjax.evaluation.conventional, latentjax.report.plots; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,6 +1,7 @@
 """Runs every comparison side by side: `python -m experiments.benchmarks --out FILE.json`."""
 
 import importlib
+import inspect
 import json
 import sys
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ BENCHMARKS = (
     "study",
     "volumes",
     "tables",
-    "evaluation",
+    "suite",
     "commands",
     "memory",
 )
@@ -30,9 +31,11 @@ class Flags:
     out: str = required("New JSON file for the rows: name, peer, ratio, target and detail.")
     only: tuple[str, ...] = option(BENCHMARKS, "Which benchmarks to run.")
     scans: str | None = option(None, "Folder of scans for `study` and `commands`. Default: a phantom of its size.")
+    heads: str | None = option(None, "Table of whole heads for `study`, with the columns id, dx and mri.")
+    tables: str | None = option(None, "Folder of tables for `suite`, each with the columns id and dx.")
 
 
-def run(out: str, only: tuple[str, ...] = BENCHMARKS, scans: str | None = None) -> None:
+def run(out: str, only: tuple[str, ...] = BENCHMARKS, **data: str) -> None:
     """Time latentjax beside its peers. A ratio is the peer's time over ours. Use an idle machine."""
     if unknown := set(only) - set(BENCHMARKS):
         raise InputError(f"There is no benchmark '{unknown.pop()}'. There are: {', '.join(BENCHMARKS)}.")
@@ -40,7 +43,7 @@ def run(out: str, only: tuple[str, ...] = BENCHMARKS, scans: str | None = None) 
         rows = []
         for name in only:
             benchmark = importlib.import_module(f"experiments.benchmarks.{name}")
-            for row in benchmark.run(scans) if name in ("study", "commands") else benchmark.run():
+            for row in benchmark.run(*map(data.get, inspect.signature(benchmark.run).parameters)):
                 verdict = (
                     "" if row.target is None else f" ({'meets' if row.ratio >= row.target else 'MISSES'} {row.target}x)"
                 )

@@ -25,11 +25,17 @@ def run(scans: str | None) -> list[Row]:
             _row("predict for one new subject", time, 5, f"; {compiled[1] - compiled[0]} programs compiled anew")
         )
 
+        time = timed("explain", f"--model={folder}/model", f"--data={subject}", f"--out={folder}/first")
+        again = timed("explain", f"--model={folder}/model", f"--data={subject}", f"--out={folder}/second")
+        rows.append(_row("explain for one subject", again, 5, f"; {time:.1f} s the first time"))
+
         usual, tenfold = (_time_table(folder, people) for people in (837, 8370))
         rows.append(_row("cross_validate on 837 x 35, cold cache", usual, 60))
         rows.append(_row("cross_validate on 8,370 x 35, cold cache", tenfold, 10 * usual))
+        for people in (837, 8370):
+            rows += _time_others(folder, people)
         shutil.rmtree(folder / "cache")
-        rows.append(_row("demo, cold cache", timed("demo", f"--out={folder}/demo"), 180))
+        rows.append(_row("demo, cold cache", timed("demo", f"--out={folder}/demo"), 120))
     return rows
 
 
@@ -39,6 +45,30 @@ def _time_table(folder: Path, people: int) -> float:
     table.to_csv(folder / "table.csv", index=False)
     flags = [f"--data={folder}/table.csv", "--label=diagnosis", "--subject=subject", f"--out={folder}/{people}"]
     return time_process(folder, "latentjax", "cross_validate", *flags)
+
+
+def _time_others(folder: Path, people: int) -> list[Row]:
+    """Each other command on a table, with half of it as new data."""
+    table = synthetic_waves(people)[0].drop(columns=["wave", "age", "sex", "education"])
+    (here := folder / f"others{people}").mkdir()
+    for name, half in (("old", table[::2]), ("new", table[1::2])):
+        half.to_csv(here / f"{name}.csv", index=False)
+    old = [f"--data={here}/old.csv", "--label=diagnosis", "--subject=subject"]
+    new = [f"--model={here}/train", f"--data={here}/new.csv"]
+    commands = {
+        "inspect": old,
+        "train": old,
+        **dict.fromkeys(("predict", "explain", "evaluate", "update"), new),
+        "adapt": [f"--teacher={here}/train", new[1], f"--inputs={','.join(table.select_dtypes(float).columns[:8])}"],
+    }
+    return [
+        _row(
+            f"{name} on {people // 2:,} x 35",
+            time_process(folder, "latentjax", name, *flags, f"--out={here}/{name}"),
+            60,
+        )
+        for name, flags in commands.items()
+    ]
 
 
 def _row(name: str, time: float, budget: float, more: str = "") -> Row:

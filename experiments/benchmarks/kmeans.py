@@ -1,6 +1,7 @@
 """k-means with 10 restarts against the faster of scikit-learn and faiss, on synthetic Gaussian mixtures."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import geometric_mean
 
 import faiss
@@ -12,6 +13,8 @@ from experiments.benchmarks.timing import Row, race, seconds
 from latentjax.transforms.kmeans import kmeans
 
 RESTARTS = 10
+# A peer counts if its inertia is at most this many times ours, or else the best peer's.
+EQUAL = 1.005
 # The standard deviation of the mixture's centres, in units of the noise.
 SPREADS = {"clustered": 1.0, "poorly separated": 0.1}
 # Points, columns, k. Large cases have fewer columns and clusters, or the peers would take many minutes.
@@ -42,25 +45,37 @@ def compare(n: int, d: int, k: int, kind: str, target: float) -> Row:
     def with_sklearn() -> None:
         found["scikit-learn"] = KMeans(k, n_init=RESTARTS, random_state=0).fit(x).cluster_centers_
 
-    def with_faiss() -> None:
-        model = faiss.Kmeans(d, k, nredo=RESTARTS, min_points_per_centroid=1, max_points_per_centroid=n)
+    def with_faiss(name: str, **sampling: int) -> None:
+        model = faiss.Kmeans(d, k, nredo=RESTARTS, min_points_per_centroid=1, **sampling)
         model.train(x)
         model.assign(x)
-        found["faiss"] = np.asarray(model.centroids)
+        found[name] = np.asarray(model.centroids)
 
-    peers: dict[str, Callable[[], None]] = {"scikit-learn": with_sklearn, "faiss": with_faiss}
+    def inertia(name: str) -> float:
+        return float(faiss.knn(x, found[name], 1)[0].sum(dtype=float))
+
     jax.clear_caches()
-    first = seconds(ours)
-    own, *others = race(ours, *peers.values(), rounds=5 if n <= 1_000 else 1, warm=False)
-    best, peer = min(zip(others, peers, strict=True))
-    inertia = {name: faiss.knn(x, centroids, 1)[0].sum(dtype=float) for name, centroids in found.items()}
-    quality = ", ".join(f"{inertia['ours'] / inertia[name]:.4f} of {name}'s" for name in peers)
-    detail = f"{own:.3f} s against {best:.3f} s; first call {first:.1f} s; inertia {quality}"
-    return Row(f"k-means, {n:,} x {d}, k = {k}, {kind}", peer, best / own, target, detail)
+    first, rounds = seconds(ours), 5 if n <= 1_000 else 1
+    # From the fastest on large inputs. There, the first that reaches our inertia settles it.
+    peers: dict[str, Callable[[], None]] = {
+        "faiss": partial(with_faiss, "faiss"),
+        "faiss on a larger sample": partial(with_faiss, "faiss on a larger sample", max_points_per_centroid=4096),
+        "scikit-learn": with_sklearn,
+    }
+    (own,), times = race(ours, rounds=rounds, warm=False), {}
+    for name, peer in peers.items():
+        (times[name],) = race(peer, rounds=rounds, warm=False)
+        if n > 10_000 and inertia(name) <= EQUAL * inertia("ours"):
+            break
+    goal = EQUAL * max(inertia("ours"), min(map(inertia, times)))
+    best, name = min((time, name) for name, time in times.items() if inertia(name) <= goal)
+    detail = f"{own:.3f} s against {best:.3f} s; first call {first:.1f} s; "
+    detail += f"inertia {inertia('ours') / inertia(name):.4f} of its"
+    return Row(f"k-means, {n:,} x {d}, k = {k}, {kind}", name, best / own, target, detail)
 
 
 def run() -> list[Row]:
     grid = [compare(*case, kind, 1) for case in GRID for kind in SPREADS]
     mean = geometric_mean(row.ratio for row in grid)
     overall = Row("k-means, geometric mean over the grid", "the faster of scikit-learn and faiss", mean, 2)
-    return [*(compare(*PAPER, kind, 4) for kind in SPREADS), *grid, overall]
+    return [*(compare(*PAPER, kind, 2) for kind in SPREADS), *grid, overall]

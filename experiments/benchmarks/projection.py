@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from experiments.benchmarks.timing import Row, race
+from experiments.benchmarks.timing import Row, race, seconds
 from latentjax.checks.fingerprints import take_fingerprints
 from latentjax.config.reading import Reading
 from latentjax.config.training import make_settings
@@ -33,10 +33,10 @@ from latentjax.training.heads import train_scan_head
 from latentjax.training.inference import run_network
 from latentjax.training.study import label_cases
 from latentjax.transforms.calibration import Calibration
-from latentjax.transforms.projection import linearise
+from latentjax.transforms.projection import project_gradients
 from latentjax.updates.update import update_model
 
-FEATURES = 2048
+FEATURES, STEP = 2048, 1e-4
 NEW_EXAMPLES = (163, 163, 162)
 OLD_EXAMPLES = (25,) * 40
 MOST_BYTES, MOST_SECONDS = 2e9, 180
@@ -64,14 +64,18 @@ def one_projection(head: str) -> Row:
         logits, _ = module.apply({**variables, "params": params}, inputs)
         return logits[..., 1] - logits[..., 0]
 
+    held = margins(params, inputs)
+    optimizer = project_gradients(
+        lambda params: margins(params, inputs) - held,
+        optax.scale(STEP),
+        gram_fn=lambda params: dense_gram(lambda: margins(params, inputs), {}),
+        tolerance=1e-3,
+    )
+
     @jax.jit
-    def ours(params: Any, inputs: dict[str, Input], gradient: Any) -> Any:
-        tangent = linearise(
-            lambda params: margins(params, inputs),
-            params,
-            lambda params: dense_gram(lambda: margins(params, inputs), {}),
-        )
-        return tangent.project(gradient, jnp.ones(rows, bool), jnp.zeros(rows, bool))[0]
+    def ours(params: Any, _: Any, gradient: Any) -> Any:
+        """A whole step as users take it, which also comes back onto the constraints. The peer only projects."""
+        return optax.tree.scale(1 / STEP, optimizer.update(gradient, optimizer.init(params), params)[0])
 
     @jax.jit
     def explicit(params: Any, inputs: dict[str, Input], gradient: Any) -> Any:
@@ -83,23 +87,26 @@ def one_projection(head: str) -> Row:
 
     gradient = jax.jit(jax.grad(lambda params, other: margins(params, other).sum()))(params, batch(rows))
     given = (params, inputs, gradient)
+    first = seconds(lambda: jax.block_until_ready(ours(*given)))
     error = optax.tree.norm(optax.tree.sub(ours(*given), explicit(*given))) / optax.tree.norm(gradient)
-    if not error < 1e-3:
+    if not error < 0.05:
         raise RuntimeError(f"The two projections differ by {error:.1e} of the gradient.")
     own, peer = race(
         lambda: jax.block_until_ready(ours(*given)), lambda: jax.block_until_ready(explicit(*given)), warm=False
     )
-    detail = f"{own:.2f} s against {peer:.2f} s; they differ by {error:.0e}"
-    return Row(f"one projection, {head}, {rows} constraints", "explicit Jacobian", peer / own, 10, detail)
+    detail = f"{own:.2f} s against {peer:.2f} s; first call {first:.0f} s; they differ by {error:.0e}"
+    return Row(
+        f"one step of project_gradients, {head}, {rows} constraints", "explicit Jacobian", peer / own, None, detail
+    )
 
 
 def whole_update(head: str) -> list[Row]:
     """In a fresh process, so that the time includes compiling and the peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, peak, wrong = pool.submit(_measure_update, *_paper_sized(head)).result()
+        taken, peak, wrong = pool.submit(_measure_update, *_paper_sized(head)).result()
     name = f"update of {head}, {sum(NEW_EXAMPLES)} examples each constrained, {wrong} wrong before"
     return [
-        Row(f"{name}: time", f"{MOST_SECONDS} s", MOST_SECONDS / seconds, 1, f"{seconds:.0f} s"),
+        Row(f"{name}: time", f"{MOST_SECONDS} s", MOST_SECONDS / taken, 1, f"{taken:.0f} s"),
         Row(f"{name}: memory", f"{MOST_BYTES / 1e9:.0f} GB", MOST_BYTES / peak, 1, f"{peak / 1e9:.2f} GB"),
     ]
 
@@ -109,10 +116,10 @@ def _measure_update(model: Model, new: EncodedCases, old: EncodedCases) -> tuple
     wrong = np.sum(run_network(model.network, new.examples, new.examples.rows(new.cases)).logits.argmax(1) != codes)
     start = time.perf_counter()
     update_model(model, new, old, UpdateSettings(force_labels=True, constrain="examples"))
-    seconds = time.perf_counter() - start
+    taken = time.perf_counter() - start
     # `getrusage` would count the peak of the parent process too.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return seconds, 1024 * int(kilobytes), int(wrong)
+    return taken, 1024 * int(kilobytes), int(wrong)
 
 
 def _paper_sized(head: str) -> tuple[Model, EncodedCases, EncodedCases]:

@@ -5,17 +5,40 @@ few samples, and coarse levels first. Mutual information lets it take any contra
 """
 
 import functools
+from pathlib import Path
 
+import nibabel
 import numpy as np
 import SimpleITK as sitk
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from latentjax.alignment.registration import USUAL_SIZE
-from latentjax.alignment.template import CENTRE_MM, CORNER_MM, STEP_MM, template
+from latentjax.alignment.pictures import mosaics
+from latentjax.alignment.template import CENTRE_MM, CORNER_MM, STEP_MM, USUAL_SIZE, blurred, coarse, refined, template
 
 # With fewer starts it loses some turned heads.
 TURNS = ((-5, 0, 0), (35, 0, 0), (15, 15, 0), (15, -15, 0))
+
+
+def aligned_brain(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A head's voxels every 4 mm and its mosaics, made as ours are but with no warp."""
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    image, brain = nibabel.Nifti1Image.from_filename(path), template().brain
+    volume = image.get_fdata(dtype=np.float32)
+    to_voxels = np.linalg.solve(image.affine, register(volume, image.affine)) @ from_matvec(
+        STEP_MM * np.eye(3), CORNER_MM
+    )
+    grid = np.zeros((2, *brain.shape), np.float32)
+    grid[0, brain], grid[1, brain] = (
+        ndimage.map_coordinates(volume, apply_affine(to_voxels, np.argwhere(brain)).T, order=1),
+        1,
+    )
+    sums, weights = coarse(grid, 2.0)
+    bias = blurred(sums, 20.0) / (blurred(weights, 20.0) + 1e-9) + 1e-9
+    even = (grid[0] / refined(bias))[brain]
+    pixels = (even * 255 / np.quantile(even, 0.999)).clip(0, 255).astype(np.uint8)
+    return (sums / (weights + 1e-9) / bias)[brain[::2, ::2, ::2]], mosaics(pixels)
 
 
 def register(volume: np.ndarray, affine: np.ndarray) -> np.ndarray:

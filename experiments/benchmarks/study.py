@@ -1,26 +1,55 @@
-"""A whole study of the paper's recipe from a cold cache: features, five folds of 66,176 pairs, prototypes.
+"""Whole studies from a cold cache. Both sides run as a new process, so imports and compiling count."""
 
-Both sides run as a new process, so imports and compiling count.
-"""
-
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from experiments.benchmarks.timing import Row, seconds
+from experiments.benchmarks.timing import Row, run_command, seconds
+
+PEER = "experiments.benchmarks.torch_study"
+PAPER = ("--preset=paper", "--inner_folds=0", "--repeats=1")
 
 
-def run(scans: str | None) -> list[Row]:
-    with workspace(scans) as (data, folder):
-        flags = ["--preset=paper", "--inner_folds=0", "--repeats=1", "--nobaselines"]
-        ours = time_process(folder, "latentjax", "cross_validate", f"--data={data}", f"--out={folder}/out", *flags)
-        theirs = time_process(folder, "experiments.benchmarks.torch_study", str(data))
-    detail = f"{ours:.0f} s against {theirs:.0f} s, on {data.name}"
-    return [Row("whole study from a cold cache", "PyTorch and scikit-learn", theirs / ours, 3.0, detail)]
+def run(scans: str | None, heads: str | None) -> Iterator[Row]:
+    with workspace(scans) as (data, _):
+        yield beside("default study of slices", "PyTorch", 2, data, (), (PEER, "default"))
+        yield beside("paper's recipe on slices", "PyTorch", 1.5, data, PAPER, (PEER, "paper"))
+    if heads:
+        flags = ("--label=dx", "--subject=id", "--images=mri")
+        yield beside("default study of heads", "SimpleITK and PyTorch", 3, Path(heads), flags, (PEER, "heads"))
+
+
+def beside(
+    name: str,
+    peer: str,
+    target: float,
+    data: Path,
+    flags: tuple[str, ...],
+    theirs: tuple[str, ...],
+    patience: float = 3600,
+) -> Row:
+    """`theirs` is a module with its first arguments, which prints an AUC. After `patience` seconds it is stopped."""
+    with tempfile.TemporaryDirectory() as folder:
+        ours, _ = run_command(
+            "cross_validate", f"--data={data}", f"--out={folder}/out", *flags, cache=Path(folder, "cache")
+        )
+        auc = json.loads(Path(folder, "out", "metrics.json").read_text(encoding="utf-8"))["network"]["auc"]["value"]
+    start = time.perf_counter()
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", *theirs, data], check=True, stdout=subprocess.PIPE, timeout=patience
+        )
+        quality = f"{float(done.stdout):.3f}"
+    except subprocess.TimeoutExpired:
+        quality = "none, as it was stopped"
+    other = time.perf_counter() - start
+    return Row(name, peer, other / ours, target, f"{ours:.1f} s against {other:.1f} s; AUC {auc:.3f} against {quality}")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Sweeps of stacked autoencoders beside PyTorch with a process on each core. Our time includes compiling."""
+"""Sweeps of stacked autoencoders beside batched PyTorch, with a process on each core. Our time includes compiling."""
 
 import functools
 import itertools
@@ -28,14 +28,8 @@ Tasks = Sequence[tuple[Study, list[Split]]]
 
 def run() -> list[Row]:
     cohort = generated_cohort(synthetic_waves()[0])
-    paper, default = (make_settings({"preset": preset}, has_scans=False) for preset in ("paper", "default"))
-    grid = {"preset": "paper", "sparsity": (0.0, 0.1, 1.0), "decay": (0.0, 0.01, 0.1, 1.0)}
-    # Each sweep is five folds of its tasks and repeats, over its grid.
-    sweeps = {
-        "300 models, paper's recipe": (make_settings(grid, has_scans=False), TASKS[:1], 5, 5.0),
-        "twelve tasks on one wave, paper's recipe": (paper, TASKS, 1, 8.0),
-        "twelve tasks on one wave, --solver gradient": (default, TASKS, 1, 8.0),
-    }
+    # Each sweep is five folds of the twelve tasks, over its grid.
+    sweeps = {"the twelve tasks, paper's recipe": (make_settings({"preset": "paper"}, has_scans=False), TASKS, 1, 2.0)}
     rows = []
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(machine.cores(), context, torch.set_num_threads, (1,)) as pool:
@@ -50,10 +44,13 @@ def run() -> list[Row]:
             jax.clear_caches()
             ours = seconds(functools.partial(_ours, tasks, accuracies[0]))
             theirs = seconds(functools.partial(_theirs, tasks, accuracies[1], pool))
-            detail = "{} models in {:.1f} s against {:.1f} s; mean accuracy {:.3f} against {:.3f}".format(
-                len(accuracies[0]), ours, theirs, *map(np.mean, accuracies)
+            warm = seconds(functools.partial(_ours, tasks, []))
+            detail = (
+                "{} models in {:.1f} s ({:.1f} s warm) against {:.1f} s; mean accuracy {:.3f} against {:.3f}".format(
+                    len(accuracies[0]), ours, warm, theirs, *map(np.mean, accuracies)
+                )
             )
-            rows.append(Row(f"sweep of {name}", "PyTorch", theirs / ours, target, detail))
+            rows.append(Row(f"sweep of {name}", "batched PyTorch", theirs / ours, target, detail))
     return rows
 
 
@@ -67,29 +64,26 @@ def _ours(tasks: Tasks, accuracies: list[float]) -> None:
 
 def _theirs(tasks: Tasks, accuracies: list[float], pool: Executor) -> None:
     jobs = [
-        pool.submit(_torch_group, study.examples.features[SCORES], study.labels.codes, split, study.settings, bins)
+        pool.submit(_torch_task, study.examples.features[SCORES], study.labels.codes, splits, study.settings)
         for study, splits in tasks
-        for split in splits
-        for bins in study.settings.bins
     ]
     accuracies += [accuracy for job in jobs for accuracy in job.result()]
 
 
-def _torch_group(scores: np.ndarray, codes: np.ndarray, split: Split, settings: Settings, bins: int) -> list[float]:
-    edges = np.quantile(scores[split.train], np.linspace(0, 1, bins + 1), axis=0).T
-    ramps = np.clip((scores[..., None] - edges[:, :-1]) / np.maximum(np.diff(edges), 1e-9), 0, 1)
-    ramps = (ramps - ramps[split.train].mean(axis=0)) / np.sqrt(ramps[split.train].var(axis=0).sum(axis=1))[:, None]
-    x = torch.tensor(ramps.reshape(len(ramps), -1) * min(1, 16 / scores.shape[1]), dtype=torch.float32)
-    y, widths = torch.from_numpy(codes), tuple(map(int, settings.layers[0].split("-")))
-    steps, accuracies = (settings.pretrain_steps, settings.sae_steps), []
-    for point in itertools.product(settings.sparsity, settings.noise, settings.decay):
-        stack = torch_peers.train_stack(
-            x[split.train], y[split.train], widths, point, steps, settings.sae_batch, settings.sae_learning_rate
-        )
-        accuracies.append(float((stack(x[split.test]).argmax(dim=1) == y[split.test]).float().mean()))
-    return accuracies
+def _torch_task(scores: np.ndarray, codes: np.ndarray, splits: list[Split], settings: Settings) -> list[float]:
+    """All the folds and grid points of one task in one batch."""
+    grid = list(itertools.product(settings.sparsity, settings.noise, settings.decay))
+    scaled = [
+        (scores - scores[train].mean(axis=0)) / scores[train].std(axis=0) * min(1, 16 / scores.shape[1])
+        for train, _ in splits
+    ]
+    masks = (np.array([np.isin(np.arange(len(codes)), split[at]) for split in splits]) for at in (0, 1))
+    x, train, test = (torch.from_numpy(each.repeat(len(grid), axis=0)) for each in (np.array(scaled, "f4"), *masks))
+    y = torch.from_numpy(codes)
+    right = torch_peers.train_stacks(x, y, train, torch.tensor(grid * len(splits)), settings).argmax(dim=2) == y
+    return ((right & test).sum(1) / test.sum(1)).tolist()
 
 
 def _warm_up(_: int) -> None:
-    """The peer's imports and process start-up are not timed."""
-    torch_peers.train_stack(torch.randn(8, 2), torch.arange(8) % 2, (2,), (0, 0, 0), (1, 1), 4, 0.01)
+    """Neither side's imports are timed."""
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])

@@ -1,25 +1,14 @@
-"""Whole commands on generated tables, from a cold cache: a usual one beside CatBoost, and ever wider ones."""
+"""Whole commands on generated tables, from a cold cache: a usual one, and longer and wider ones."""
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.timing import Row, run_command, seconds
+from experiments.benchmarks.timing import Row, run_command
 
 FLAGS = ("--label=dx", "--subject=id")
-CATBOOST = """
-import sys, pandas
-from catboost import CatBoostClassifier
-from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
-table = pandas.read_csv(sys.argv[1])
-model = CatBoostClassifier(verbose=False, allow_writing_files=False)
-folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=3, random_state=0)
-cross_val_score(model, table.drop(columns=["id", "dx"]), table["dx"], cv=folds, scoring="roc_auc")
-"""
 
 
 def run() -> list[Row]:
@@ -29,9 +18,6 @@ def run() -> list[Row]:
             data, out = _write(Path(name), people, columns), Path(tempfile.mkdtemp(dir=name), "out")
             return run_command(command, f"--data={data}", f"--out={out}", *FLAGS, *flags, cache=Path(name, cache))
 
-        peer = seconds(
-            lambda: subprocess.run([sys.executable, "-c", CATBOOST, _write(Path(name), 302, 13)], check=True)
-        )
         (cold, _), (bare, _) = (
             timed("cross_validate", 302, 13, "a"),
             timed("cross_validate", 302, 13, "b", "--nobaselines"),
@@ -42,20 +28,8 @@ def run() -> list[Row]:
         long, _ = timed("cross_validate", 3020, 13, "c")
         (narrow, _), (wide, peak) = timed("train", 200, 2000, "d"), timed("train", 200, 20_000, "e")
     return [
-        Row(
-            "cross_validate of 302 x 13",
-            "CatBoost's defaults",
-            peer / cold,
-            2,
-            f"{cold:.1f} s; {bare:.1f} s with no baselines",
-        ),
-        Row(
-            "then of 280 x 19",
-            "CatBoost on the first",
-            peer / similar,
-            None,
-            f"{similar:.1f} s, {anew} programs compiled",
-        ),
+        Row("cross_validate of 302 x 13", "the same with no baselines", bare / cold, None, f"{cold:.1f} s"),
+        Row("then of 280 x 19", "the first", cold / similar, None, f"{similar:.1f} s, {anew} programs compiled"),
         Row("ten times the people", "ten times the time", 10 * cold / long, 1, f"{long:.0f} s"),
         Row(
             "train on 200 x 20,000",

@@ -51,7 +51,13 @@ def run_command(*words: str, cache: Path) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a latentjax command in a process of its own."""
     start, environment = time.perf_counter(), {**os.environ, "LATENTJAX_CACHE": str(cache)}
     _, status, usage = os.wait4(
-        os.posix_spawn(sys.executable, [sys.executable, "-m", "latentjax", *words], environment), 0
+        os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-m", "latentjax", *words],
+            environment,
+            file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)],
+        ),
+        0,
     )
     if status:
         raise RuntimeError(f"{words[0]} failed")

@@ -1,15 +1,17 @@
 """What is kept of an aligned volume: the brain alone on the template's grid, and what is measured on it."""
 
 import functools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from latentjax.alignment.ratios import RATIOS, striatal_ratios
-from latentjax.alignment.registration import Alignment
 from latentjax.alignment.template import COARSE_MM, COARSE_SHAPE, blurred, coarse, refined, template
 from latentjax.data.cohort import Volume
+
+if TYPE_CHECKING:
+    from latentjax.alignment.registration import Alignment
 
 # Standard deviations in mm: of the blur before voxels are sampled, and of the one that stands for the bias field.
 SMOOTHING_MM, BIAS_MM = 2.0, 20.0
@@ -64,7 +66,7 @@ def checked_planes() -> np.ndarray:
     return (template().places == CHECKED_MM).any(axis=-1)
 
 
-def measure_brain(volume: Volume, alignment: Alignment) -> np.ndarray:
+def measure_brain(volume: Volume, alignment: "Alignment") -> np.ndarray:
     """A `brain_record`. The brain is cut out before any blur, so that nothing around it leaks in."""
     mni, masks, record = template(), regions(), np.zeros((), brain_record())
     to_voxels = np.linalg.solve(volume.affine, alignment.matrix).astype(np.float32)

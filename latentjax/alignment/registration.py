@@ -12,12 +12,12 @@ from latentjax.alignment import warp
 from latentjax.alignment.affine import refine, search
 from latentjax.alignment.cubes import Cube, cubes_of, moved
 from latentjax.alignment.targets import Samples, Targets, detail, explained, share_explained, targets
-from latentjax.alignment.template import CENTRE_MM, COARSE_SHAPE, template
+from latentjax.alignment.template import CENTRE_MM, COARSE_SHAPE, USUAL_SIZE, template
 from latentjax.errors import InputError
 from latentjax.runtime import machine
 
-# The template is larger than most brains, by these factors across, along and up, give or take 5%.
-USUAL_SIZE, STIFFNESS, RIGID = (0.92, 0.95, 0.84), 1 / 0.05**2, 1e9
+# A brain has the `USUAL_SIZE`, give or take 5%.
+STIFFNESS, RIGID = 1 / 0.05**2, 1e9
 # Where the brain's centre is sought, in mm from the first guess, until the tissues explain a `CONVINCING` share.
 GUESSES_MM = [(0, 0, 0), (0, 0, 35), (0, -20, -25), *itertools.product((-25, 25), (-35, 15), (25,))]
 CONVINCING = 0.42

@@ -16,6 +16,8 @@ from latentjax.errors import InputError
 STEP_MM, CORNER_MM, SHAPE = 2, (-96, -128, -72), (97, 113, 89)
 COARSE_MM, COARSE_SHAPE = 4, (49, 57, 45)
 CENTRE_MM = np.array([0, -18, 8], np.float32)
+# The template is larger than most brains, by these factors across, along and up.
+USUAL_SIZE = (0.92, 0.95, 0.84)
 FILE = "datasets/data/mni_icbm152_{}_tal_nlin_sym_09a_converted.nii.gz"
 # Stored models have a weight for each voxel, so they would answer wrongly on any other template.
 DIGEST = "a41e416a748e3473"

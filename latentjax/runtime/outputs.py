@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,12 +59,19 @@ def staged(path: PathLike) -> Iterator[Path]:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         # The names are short, as Orbax adds long ones of its own and Windows limits a path to 260 characters.
-        with tempfile.TemporaryDirectory(prefix=f".partial-{_mark(path)}.", dir=path.parent) as folder:
-            yield (inner := Path(folder) / f"new{path.suffix[:8]}")
+        folder = Path(tempfile.mkdtemp(prefix=f".partial-{_mark(path)}.", dir=path.parent))
+        try:
+            yield (inner := folder / f"new{path.suffix[:8]}")
             check_free(path)
             if path.is_dir():
                 path.rmdir()
             inner.rename(path)
+        finally:
+            # After a failed save, Orbax's threads may go on writing for a moment.
+            for pause in (0, 0.1, 1):
+                if folder.exists():
+                    time.sleep(pause)
+                    shutil.rmtree(folder, ignore_errors=True)
         # Anything else that was staged for this name was left by a kill, or can no longer be used.
         remove_partial(path.parent, _mark(path))
 

@@ -111,8 +111,8 @@ def check_labels(cohort: Cohort, settings: Settings) -> Labels:
     classes = cohort.classes
     if not classes:
         raise InputError(
-            "The data has no labels. For a table or BIDS, name their column with --label. For scans, lay the folders "
-            "out as <label>/<subject>/<modality>, with two labels or more, or join a table with --labels."
+            "The data has no labels, or a single class. For a table or BIDS, name their column with --label. For "
+            "scans, lay the folders out as <label>/<subject>/<modality>, or join a table with --labels."
         )
     if len(classes) == 1:
         raise InputError(f"The data has a single class, '{classes[0]}'. Training needs at least two.")

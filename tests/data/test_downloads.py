@@ -41,6 +41,7 @@ LONI = (
         (LONI, ["3001 2031-01-11 dat mri", "3001 2033-01-05 mri", "3002 2031-06-14 mri", "3003 2031-03-03 mri"]),
         (["s1/odd_name/2031-01-11_09_30_00.0/I1"], ["s1 2031-01-11 odd_name"]),
         (["PD/s1.nii", "HC/s2.nii.gz"], ["PD s1 mri", "HC s2 mri"]),
+        (["CT/CT01.nii", "GAD/GAD01.nii"], ["CT CT01 mri", "GAD GAD01 mri"]),
         (["s1_T1w.nii", "s2_T1w.nii"], ["s1 mri", "s2 mri"]),
         (
             ["PD/s1_T1.nii", "PD/s1_flair.nii", "HC/s2_T1.nii", "HC/s3_T1.nii"],

@@ -42,6 +42,11 @@ def outline(cohort):
         (["PD/a", "HC/b"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
         (["PD/a/MPRAGE", "HC/b/MPRAGE_GRAPPA"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
         (["PD/a/t1", "HC/b/t1"], [("PD", "a", "t1"), ("HC", "b", "t1")]),
+        (["baseline/a/mri", "followup/b/mri"], [("baseline", "a", "mri"), ("followup", "b", "mri")]),
+        (
+            [f"{'AB'[at // 6]}/201901{at + 10}/mri" for at in range(12)],
+            [("AB"[at // 6], f"201901{at + 10}", "mri") for at in range(12)],
+        ),
         (["PD/V01/mri", "HC/V02/mri"], [("PD", "V01", "mri"), ("HC", "V02", "mri")]),
         (["2031-05-01/PD/a/mri", "2031-05-01/HC/b/mri"], [("PD", "a", "mri"), ("HC", "b", "mri")]),
         (["a/dat/s1", "b/mri/t1"], [(None, "a", "dat"), (None, "b", "mri")]),

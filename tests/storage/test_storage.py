@@ -9,8 +9,8 @@ import pytest
 
 import latentjax
 from latentjax import InputError
+from latentjax.runtime import array_files
 from latentjax.runtime.outputs import staged, write_csv
-from latentjax.storage import folders
 from latentjax.storage.folders import identity
 
 FORMATS = [
@@ -113,7 +113,7 @@ def test_a_model_opens_whatever_its_folder_is_called(score_model, tmp_path, name
 
 
 def test_a_model_that_cannot_be_read_back_is_not_called_written(score_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "save_tree", lambda folder, arrays: folder.mkdir())
+    monkeypatch.setattr(array_files, "save_tree", lambda folder, arrays: folder.mkdir())
     with pytest.raises(InputError, match="could not be read back"):
         latentjax.save_model(score_model, tmp_path / "model")
     assert not list(tmp_path.iterdir())

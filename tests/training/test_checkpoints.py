@@ -16,6 +16,7 @@ from latentjax.api.inputs import open_study
 from latentjax.features import extraction
 from latentjax.features.image_stream import ImageStream
 from latentjax.runtime.cache import Cache
+from latentjax.runtime.outputs import _mark
 from latentjax.storage.folders import identity
 from latentjax.training import checkpoints, heads, learners
 
@@ -86,7 +87,7 @@ def test_a_short_run_writes_a_log_and_no_checkpoint(phantom, options, kept, tmp_
 
 def test_a_resumed_run_takes_only_the_missing_steps(phantom, options, kept, stopped, monkeypatch):
     draws = spy(monkeypatch, heads, "draw_grids")
-    (stopped.parent / ".partial-model.abcd1234").mkdir()
+    (stopped.parent / f".partial-{_mark(stopped)}.abcd1234").mkdir()
     model = latentjax.train(phantom, stopped, resume=True, **options)
     assert len(draws) == 1
     assert identity(model) == identity(latentjax.load_model(kept))

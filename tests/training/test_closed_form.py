@@ -97,11 +97,11 @@ def test_of_a_wide_table_the_telling_scores_are_kept():
     assert roc_auc_score(codes[80:], run_on_batch(network, batch(x[80:])).logits[:, 1]) > 0.85
 
 
-def test_a_table_of_similar_width_compiles_no_new_network(make_scores):
+def test_a_table_of_similar_width_compiles_no_new_network(make_scores, monkeypatch):
     latentjax.predict(latentjax.train(make_scores(), **COLUMNS), make_scores(10, 1))
-    before = inference._apply._cache_size()
-    latentjax.predict(latentjax.train(make_scores(70), ignore="span", **COLUMNS), make_scores(12, 1))
-    assert inference._apply._cache_size() == before
+    # The network is only called while it is being traced.
+    monkeypatch.setattr(inference, "Network", None)
+    assert len(latentjax.predict(latentjax.train(make_scores(70), ignore="span", **COLUMNS), make_scores(12, 1))) == 12
 
 
 def test_the_default_is_stored_updated_and_adapted(make_scores, tmp_path):

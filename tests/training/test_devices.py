@@ -1,6 +1,7 @@
 """Other numbers of devices and hosts, as real processes. The data is synthetic."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -31,7 +32,7 @@ import os, signal
 import orbax.checkpoint as orbax
 finalize = orbax.PyTreeCheckpointHandler.finalize
 def finalize_or_die(handler, path):
-    if "tuned" in str(path) and path.name.startswith("step_2"):
+    if "tuned" in str(path) and any(path.parent.parent.glob("step_1")):
         os.kill(os.getpid(), signal.SIGKILL)
     finalize(handler, path)
 orbax.PyTreeCheckpointHandler.finalize = finalize_or_die
@@ -147,7 +148,7 @@ cohorts.measure_brain = telling("brain", cohorts.measure_brain)
 """
 
 
-def test_devices_and_hosts_each_take_their_share_of_the_networks_and_the_volumes(scan_options, tmp_path):
+def test_devices_and_hosts_each_take_their_share_of_the_networks_and_the_volumes(scan_options, tmp_path, monkeypatch):
     if jax.default_backend() != "cpu":
         pytest.skip("the other runs are on simulated CPU devices")
     write_heads(tmp_path / "heads", 4, 0)
@@ -191,8 +192,11 @@ def test_devices_and_hosts_each_take_their_share_of_the_networks_and_the_volumes
         for what in ("head", "brain")
     }
     assert shares == {"head": [1, 1, 2, 2], "brain": [2, 2, 2, 2]}
+    # With the hosts' own brains, since alignment magnifies rounding and eight subjects magnify that again.
+    shutil.copytree(tmp_path / "cache1" / "brains", tmp_path / "cache0" / "brains", dirs_exist_ok=True)
+    monkeypatch.setenv("LATENTJAX_CACHE", str(tmp_path / "cache0"))
     alone = latentjax.cross_validate(tmp_path / "heads", **options).predictions
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "0/predictions.csv")["p_patient"], alone["p_patient"], atol=0.02)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "0/predictions.csv")["p_patient"], alone["p_patient"], atol=2e-3)
     assert (
         pd.read_csv(tmp_path / "0/training_log.csv").groupby("network").size().tolist() == [scan_options["steps"]] * 6
     )

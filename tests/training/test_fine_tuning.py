@@ -47,7 +47,7 @@ def tuned(study):
         patch.setattr(ImageStream, "images", watch_images)
         patch.setattr(FineTuningLearner, "tune", watch_networks)
         (fitted,) = fit(study, [study.cases])
-    return fitted.model, networks
+    return fitted.finished(study.cohort), networks
 
 
 def test_each_fold_tunes_its_own_backbone_on_its_own_subjects(study, tuned):

@@ -51,10 +51,11 @@ _SEQUENCES = _words(
 )
 _MARKS = _words(
     {
-        "contrast": r"gd|gad[a-z]*|(post|with)[ -]?(contrast|con|gd|gad)|t1w? ?(ce?|gd|post)|ce-[a-z]+|c\+|\+ ?c",
+        "contrast": r"(gd|gad[a-z]*)(?! ?\d)|(post|with)[ -]?(contrast|con|gd|gad)"
+        r"|t1w? ?(ce?|gd|post)|ce-[a-z]+|c\+|\+ ?c",
         "plain": r"(pre|non|no|without|w/o|wo)[ -]?(contrast|con|gd|gad[a-z]*)",
         "real": r"real",
-        "ct": r"(ld|ac)?ct(ac)?",
+        "ct": r"(ld|ac)?ct(ac)?(?! ?\d\d)",
         "emission": r"pet|spect",
     }
 )
@@ -76,8 +77,6 @@ def kinds_named(name: str) -> list[str]:
     """The words of `kinds.TRAITS` that a name states."""
     marks, kinds = found_in(name, _MARKS), found_in(name, TRACERS)[:1] + found_in(name, WEIGHTINGS)[:1]
     kinds += [mark for mark in ("plain", "contrast") if mark in marks][:1] + ["real"] * ("real" in marks)
-    # A PET that was corrected with a CT often has both in its name.
-    kinds += ["ct"] * ("ct" in marks and "emission" not in marks and not found_in(name, TRACERS))
     for entity, value, echo in _ENTITIES.findall(name.lower()):
         kinds.append(f"{entity or 'echo'} {(value or echo).lstrip('0') or 0}")
     return kinds
@@ -86,15 +85,15 @@ def kinds_named(name: str) -> list[str]:
 def described_modality(description: str) -> str | None:
     """The modality of a series that a scanner or an archive has described, if that is clear."""
     kinds, tracers = kinds_named(description), found_in(description, TRACERS)
-    if "ct" in kinds:
-        return "ct"
     if tracers:
         return {"ioflupane": "dat", "hmpao": "spect"}.get(tracers[0], f"pet_{tracers[0]}")
     if other := found_in(description, _SEQUENCES):
         return other[0]
     if "t1" in kinds:
         return "t1c" if "contrast" in kinds else "mri"
-    return next(iter(found_in(description, WEIGHTINGS)), None)
+    # A PET that was corrected with a CT often has both in its name.
+    is_ct = {"ct", "emission"} & set(found_in(description, _MARKS)) == {"ct"}
+    return next(iter(found_in(description, WEIGHTINGS)), "ct" if is_ct else None)
 
 
 def folder_modality(name: str, named: Collection[str], from_archive: bool) -> str:

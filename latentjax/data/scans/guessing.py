@@ -12,7 +12,7 @@ from latentjax.data.tables.labels import fold_label
 from latentjax.errors import InputError
 
 REMEDY = "State the pattern of the paths with --layout, as in '{label}/{subject}/{visit}/{modality}'."
-MOST_VISITS = 30
+MOST_VISITS, MANY = 30, 6
 _VISIT = re.compile(
     r"(ses|session|visit|wave|timepoint|month|year|week|follow[-_ ]?up)[-_ ]?\d*|ses-.+|baseline|screening",
     re.IGNORECASE,
@@ -120,11 +120,19 @@ def _modality_level(root: Path, routes: list[Route], named: Collection[str]) -> 
 
 
 def _visit_level(routes: list[Route], modality: int | None) -> int | None:
-    """The first level, down to the one below the modality, of dates or of the usual names of visits."""
-    for depth in range(max(map(len, routes), default=0) if modality is None else modality + 2):
+    """The first level, beside that of any modalities, of dates or of the usual names of visits."""
+    for depth in (
+        range(max(map(len, routes), default=0)) if modality is None else (modality - 1, modality + 1)[not modality :]
+    ):
         folders = {route[: depth + 1] for route in routes if len(route) > depth}
         names = Counter(folder[-1] for folder in folders)
-        sure = sum(count for name, count in names.items() if is_date(name) or _VISIT.fullmatch(name))
+        # Eight digits may be a study's own number for a person, if there are many in one folder.
+        few = len(folders) < MANY * len({folder[:-1] for folder in folders})
+        sure = sum(
+            count
+            for name, count in names.items()
+            if (is_date(name) and (few or not name.isdigit())) or _VISIT.fullmatch(name)
+        )
         likely = sum(count for name, count in names.items() if _PERHAPS_VISIT.fullmatch(name))
         recurs = 2 * len(names) <= len(folders) and (modality is None or depth < modality)
         most = len(folders) >= 0.5 * len({route[:depth] for route in routes})

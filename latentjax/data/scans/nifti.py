@@ -64,7 +64,8 @@ def nifti_stacks(path: Path) -> Iterator[Stack | LeftOut]:
             planes = np.s_[:] if whole else np.s_[start : start + 2]
             with naming(path, KIND):
                 values = image.dataobj[(np.s_[:], np.s_[:], planes, *[-1] * len(image.shape))[: len(image.shape)]]
-            return np.reshape(values, (first, second, -1)).T
+            # Such a file often starts with blank slices, and its size has shown that the rest are not.
+            return np.reshape(values, (first, second, -1)).T[: None if whole or not packed or np.any(values) else 0]
 
         date = None
         with suppress(ValueError, TypeError):

@@ -114,7 +114,8 @@ def _why_foreign(stack: Stack, modality: str, reading: Reading) -> str | None:
     """By its values. A few slices settle most, and any doubt is then tried on all of them."""
     if stack.sample is None:
         return None
-    values = stack.sample()
+    if not len(values := stack.sample()):
+        return None
     if (
         (modality == "mri" or is_emission(modality, reading.striatal))
         and "ct" not in modality.replace("spect", "").split("_")

@@ -35,7 +35,7 @@ class Stack:
         step: Millimetres between slices. Set only for grey volumes whose `pixel` is in millimetres too.
         plane: `axial`, `coronal` or `sagittal`, where the file says.
         affine: From slice, row and column to mm to the right, the front and the top, where the file says.
-        sample: Decodes a few slices, or all if that is cheap, as `[slices, rows, columns]`. None for pictures.
+        sample: Decodes the few slices that are cheap to have, or all, as `[slices, rows, columns]`. None for pictures.
         late: If it is the first of several volumes: the mean of the late ones.
         kinds: What its header says it is.
     """
