@@ -23,19 +23,24 @@ from latentjax.training.loop import Phase, TrainState, adamw, drive, run_steps, 
 from latentjax.training.study import Study
 
 # Weights trained in one call on one device. A CPU is fastest while they and Adam's moments fit its cache.
-WEIGHTS_PER_CALL = {"cpu": 2**16, "accelerator": 2**25}
+WEIGHTS_PER_CALL = {"cpu": 2**14, "accelerator": 2**25}
 # A step takes microseconds, so short calls would spend a tenth of the time in Python.
 STEPS_PER_CALL = 500
 
 
 class Recipe(NamedTuple):
-    """One phase of one group of members, and so what is compiled. `depth` is the autoencoder to pretrain, if any."""
+    """One phase of one group of members, and so what is compiled. `depth` is the autoencoder to pretrain, if any.
+
+    `inputs` is how many of the encoded scores are trained on, in the order of `_flags_last`.
+    """
 
     widths: tuple[int, ...]
     classes: int
     learning_rate: float
     steps: int
     depth: int | None
+    inputs: int
+    noisy: bool
 
 
 class GroupData(NamedTuple):
@@ -54,13 +59,18 @@ def train_ensembles(study: Study, sets: Sequence[TrainingSet]) -> list[Network]:
     module = Ensemble(tuple(widths for widths, _ in groups), len(grid), max(classes, 1))
     depths = range(max(len(widths) for widths, _ in groups) if settings.pretrain_steps else 0)
     schedule = [(depth, settings.pretrain_steps) for depth in depths] + [(None, settings.sae_steps)] * bool(classes)
-    size = len(grid) * study.examples.features[SCORES].shape[1] * max((bins + 1) * widths[0] for widths, bins in groups)
+    # Where no score is missing, its flag is always zero. Leaving those out changes nothing but the time.
+    scores = study.examples.features[SCORES]
+    inputs = [scores.shape[1] * (bins + bool(np.isnan(scores).any())) for _, bins in groups]
+    size = len(grid) * max(count * widths[0] for count, (widths, _) in zip(inputs, groups, strict=True))
     budget = WEIGHTS_PER_CALL["cpu" if jax.default_backend() == "cpu" else "accelerator"]
     together = devices * max(1, min(budget // size, -(-len(sets) // (devices * machine.concurrent_programs()))))
 
     def train_together(call: tuple[int, Sequence[TrainingSet], Track]) -> list[Network]:
         number, own, track = call
-        drawn = [[_draw(study, one, at, *group, len(grid)) for at, group in enumerate(groups)] for one in own]
+        drawn = [
+            [_draw(study, one, at, *group, len(grid), inputs[at]) for at, group in enumerate(groups)] for one in own
+        ]
         # The last call repeats a set, to keep the compiled shape.
         padded = drawn + drawn[-1:] * (together - len(drawn))
         params, data, batches = zip(*jax.tree.map(lambda *each: np.stack(each), *padded), strict=True)
@@ -68,7 +78,10 @@ def train_ensembles(study: Study, sets: Sequence[TrainingSet]) -> list[Network]:
 
         def phase(depth: int | None, steps: int) -> Phase:
             stride, rate = stride_of(steps, STEPS_PER_CALL), settings.sae_learning_rate
-            recipes = {at: Recipe(widths, module.classes, rate, steps, depth) for at, (widths, _) in enumerate(groups)}
+            recipes = {
+                at: Recipe(widths, module.classes, rate, steps, depth, inputs[at], any(settings.noise))
+                for at, (widths, _) in enumerate(groups)
+            }
             # Calls start with different groups, so that these are compiled side by side.
             order = [at for at in np.roll(list(recipes), number).tolist() if (depth or 0) < len(groups[at][0])]
 
@@ -102,11 +115,23 @@ def _ensemble(module: Ensemble, params: Any, drawn: Any) -> Network:
     count = len(module.widths) * module.members
     constants = {"weights": np.full(count, 1 / count, np.float32), "best": np.array(0, np.int32)}
     constants |= {f"encoding_{at}": data.encoding._asdict() for at, (_, data, _) in enumerate(drawn)}
-    return Network(module, {f"group_{at}": group["stack"] for at, group in enumerate(params)}, constants)
+    stacks = {}
+    for at, (group, (_, data, _)) in enumerate(zip(params, drawn, strict=True)):
+        first, order = group["stack"]["encoder_0"], _flags_last(*data.encoding.centre.shape)
+        kernel = np.zeros((module.members, len(order), first["kernel"].shape[2]), np.float32)
+        kernel[:, order[: first["kernel"].shape[1]]] = first["kernel"]
+        kernel *= data.encoding.scale.reshape(-1, 1) > 0
+        stacks[f"group_{at}"] = group["stack"] | {"encoder_0": first | {"kernel": kernel}}
+    return Network(module, stacks, constants)
+
+
+def _flags_last(scores: int, parts: int) -> np.ndarray:
+    """An order of the encoded scores, with all the ramps before the flags of missing values."""
+    return np.argsort(np.arange(scores * parts) % parts == parts - 1, kind="stable")
 
 
 def _draw(
-    study: Study, training_set: TrainingSet, group: int, widths: tuple[int, ...], bins: int, members: int
+    study: Study, training_set: TrainingSet, group: int, widths: tuple[int, ...], bins: int, members: int, inputs: int
 ) -> tuple[Any, GroupData, Any]:
     """A group's starting weights, its data, and its batches without and with labels: rows and their dropout seeds."""
     examples, labels, settings, cases = study.examples, study.labels, study.settings, training_set.cases
@@ -126,6 +151,8 @@ def _draw(
     ]
     seeds = rng.integers(2**32, size=members, dtype=np.uint32)
     stack, decoders = initial_params(_shapes((encoding.centre.size, *widths), max(classes, 1), members), rng)
+    stack["encoder_0"]["kernel"] = stack["encoder_0"]["kernel"][:, :inputs]
+    decoders[0] = jax.tree.map(lambda each: each[..., :inputs], decoders[0])
     data = GroupData(scores[np.resize(used, max(256, 1 << (most - 1).bit_length()))], encoding, seeds)
     return {"stack": stack, "decoders": decoders}, data, batches
 
@@ -145,23 +172,30 @@ def _shapes(widths: tuple[int, ...], classes: int, members: int) -> Any:
     )
 
 
-def _loss(recipe: Recipe, encoded: jax.Array, point: jax.Array, seed: jax.Array, params: Any, batch: Any) -> jax.Array:
-    """Of one member: an autoencoder's reconstruction of the layer below it, or the stack's cross-entropy."""
+def _layer(weights: Any, x: jax.Array) -> jax.Array:
+    return x @ weights["kernel"] + weights["bias"]
+
+
+def _loss(
+    recipe: Recipe, encoded: jax.Array, live: jax.Array, point: jax.Array, seed: jax.Array, params: Any, batch: Any
+) -> jax.Array:
+    """Of one member: an autoencoder's reconstruction of the layer below it, or the stack's cross-entropy.
+
+    `encoded` is the input of the first layer that is trained, and `live` marks the inputs that are not always zero.
+    """
     (rows, seeds), (sparsity, noise, _), stack = batch, point, params["stack"]
     x = encoded[rows]
+    noisy = dropout(x, seeds ^ seed, noise) if recipe.noisy and not recipe.depth else x
     if recipe.depth is None:
-        logits = Stack(recipe.widths, recipe.classes).apply({"params": stack}, dropout(x, seeds ^ seed, noise))[0]
+        logits = Stack(recipe.widths, recipe.classes).apply({"params": stack}, noisy)[0]
         targets = jnp.tile(jnp.eye(recipe.classes), (len(rows) // recipe.classes, 1))
         return optax.softmax_cross_entropy(logits, targets).mean()
 
-    def layer(weights: Any, x: jax.Array) -> jax.Array:
-        return x @ weights["kernel"] + weights["bias"]
-
-    for below in range(recipe.depth):
-        x = jnp.tanh(layer(stack[f"encoder_{below}"], x))
-    hidden = jnp.tanh(layer(stack[f"encoder_{recipe.depth}"], x if recipe.depth else dropout(x, seeds ^ seed, noise)))
-    error = jnp.mean((layer(params["decoders"][recipe.depth]["output"], hidden) - x) ** 2)
-    return error if recipe.depth else error + sparsity * sparsity_penalty((hidden + 1) / 2)
+    hidden = jnp.tanh(_layer(stack[f"encoder_{recipe.depth}"], noisy))
+    errors = jnp.mean((_layer(params["decoders"][recipe.depth]["output"], hidden) - x) ** 2, axis=0)
+    if recipe.depth:
+        return errors.mean()
+    return jnp.sum(errors * live) / jnp.maximum(live.sum(), 1) + sparsity * sparsity_penalty((hidden + 1) / 2)
 
 
 @functools.lru_cache(maxsize=64)
@@ -180,11 +214,20 @@ def _compiled(recipe: Recipe) -> tuple[Callable, Callable]:
         return {"stack": params["stack"] | part["stack"], "decoders": decoders}
 
     def advance(state: TrainState, data: GroupData, batches: Any, grid: jax.Array) -> tuple[TrainState, jax.Array]:
-        encoded = encode(jnp.asarray(data.scores), data.encoding)
+        order = _flags_last(*data.encoding.centre.shape)[: recipe.inputs]
+        encoded, live = (
+            encode(jnp.asarray(data.scores), data.encoding)[:, order],
+            data.encoding.scale.ravel()[order] > 0,
+        )
 
         def member(state: TrainState, point: jax.Array, seed: Any) -> tuple[TrainState, jax.Array]:
+            # The layers below the one in training are fixed, so they are run once and not at every step.
+            below = encoded
+            for depth in range(recipe.depth or 0):
+                below = jnp.tanh(_layer(state.params["stack"][f"encoder_{depth}"], below))
+
             def loss(part: Any, batch: Any) -> jax.Array:
-                return _loss(recipe, encoded, point, seed, joined(state.params, part), batch)
+                return _loss(recipe, below, live, point, seed, joined(state.params, part), batch)
 
             step = functools.partial(train_step, loss, adamw(recipe.steps, recipe.learning_rate, point[2]))
             after, losses = run_steps(step, state._replace(params=part(state.params)), batches)
