@@ -13,8 +13,8 @@ from experiments.benchmarks.timing import Row, race, seconds
 from latentjax.transforms.kmeans import kmeans
 
 RESTARTS = 10
-# A peer counts if its inertia is at most this many times ours, or else the best peer's.
-EQUAL = 1.005
+# A peer counts if its inertia is within this share of ours, or else of the best peer's.
+SLACKS = (0.005, 0.001)
 # The standard deviation of the mixture's centres, in units of the noise.
 SPREADS = {"clustered": 1.0, "poorly separated": 0.1}
 # Points, columns, k. Large cases have fewer columns and clusters, or the peers would take many minutes.
@@ -32,8 +32,8 @@ GRID = [
 ]
 
 
-def compare(n: int, d: int, k: int, kind: str, target: float) -> Row:
-    """One case. The ratio is for a compiled call; the detail gives the first call and the inertia ratios."""
+def compare(n: int, d: int, k: int, kind: str, target: float) -> list[Row]:
+    """One case at each slack. The ratio is for a compiled call; the detail gives the first call and the inertia."""
     rng = np.random.default_rng(0)
     centres = SPREADS[kind] * rng.standard_normal((k, d), np.float32)
     x = centres[rng.integers(k, size=n)] + rng.standard_normal((n, d), np.float32)
@@ -65,17 +65,21 @@ def compare(n: int, d: int, k: int, kind: str, target: float) -> Row:
     (own,), times = race(ours, rounds=rounds, warm=False), {}
     for name, peer in peers.items():
         (times[name],) = race(peer, rounds=rounds, warm=False)
-        if n > 10_000 and inertia(name) <= EQUAL * inertia("ours"):
+        if n > 10_000 and inertia(name) <= (1 + min(SLACKS)) * inertia("ours"):
             break
-    goal = EQUAL * max(inertia("ours"), min(map(inertia, times)))
-    best, name = min((time, name) for name, time in times.items() if inertia(name) <= goal)
-    detail = f"{own:.3f} s against {best:.3f} s; first call {first:.1f} s; "
-    detail += f"inertia {inertia('ours') / inertia(name):.4f} of its"
-    return Row(f"k-means, {n:,} x {d}, k = {k}, {kind}", name, best / own, target, detail)
+    rows, goal = [], max(inertia("ours"), min(map(inertia, times)))
+    for slack in SLACKS:
+        best, name = min((time, name) for name, time in times.items() if inertia(name) <= (1 + slack) * goal)
+        detail = f"{own:.3f} s against {best:.3f} s; first call {first:.1f} s; "
+        detail += f"inertia {inertia('ours') / inertia(name):.4f} of its"
+        rows.append(Row(f"k-means, {n:,} x {d}, k = {k}, {kind}, within {slack:.1%}", name, best / own, target, detail))
+    return rows
 
 
 def run() -> list[Row]:
-    grid = [compare(*case, kind, 1) for case in GRID for kind in SPREADS]
-    mean = geometric_mean(row.ratio for row in grid)
-    overall = Row("k-means, geometric mean over the grid", "the faster of scikit-learn and faiss", mean, 2)
-    return [*(compare(*PAPER, kind, 2) for kind in SPREADS), *grid, overall]
+    rows = [row for kind in SPREADS for row in compare(*PAPER, kind, 2)]
+    grids = zip(*(compare(*case, kind, 1) for case in GRID for kind in SPREADS), strict=True)
+    for slack, grid in zip(SLACKS, grids, strict=True):
+        mean = geometric_mean(row.ratio for row in grid)
+        rows += [*grid, Row(f"k-means, geometric mean within {slack:.1%}", "the faster of the two", mean, 2)]
+    return rows

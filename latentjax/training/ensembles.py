@@ -53,15 +53,26 @@ class GroupData(NamedTuple):
 
 def train_ensembles(study: Study, sets: Sequence[TrainingSet]) -> list[Network]:
     """For each set, an ensemble of the whole grid with equal weights. With no classes, only pretrains."""
+    examples = study.examples
+    # Where no training score is missing, the flags that say so are always zero, and leaving them out saves time.
+    incomplete = np.isnan(examples.features[SCORES]).any(axis=1)[examples.index[SCORES][:, 0]]
+    flagged = [bool(incomplete[examples.rows(one.cases)].any()) for one in sets]
+    networks = {
+        flags: iter(_train_alike(study, [one for one, own in zip(sets, flagged, strict=True) if own == flags], flags))
+        for flags in sorted(set(flagged))
+    }
+    return [next(networks[flags]) for flags in flagged]
+
+
+def _train_alike(study: Study, sets: Sequence[TrainingSet], flags: bool) -> list[Network]:
+    """Ensembles of one shape: with the `flags` of missing values as inputs, or without."""
     settings, devices, classes = study.settings, jax.local_device_count(), len(study.labels.classes)
     groups = [(tuple(map(int, widths.split("-"))), bins) for widths in settings.layers for bins in settings.bins]
     grid = np.array(list(itertools.product(settings.sparsity, settings.noise, settings.decay)), np.float32)
     module = Ensemble(tuple(widths for widths, _ in groups), len(grid), max(classes, 1))
     depths = range(max(len(widths) for widths, _ in groups) if settings.pretrain_steps else 0)
     schedule = [(depth, settings.pretrain_steps) for depth in depths] + [(None, settings.sae_steps)] * bool(classes)
-    # Where no score is missing, its flag is always zero. Leaving those out changes nothing but the time.
-    scores = study.examples.features[SCORES]
-    inputs = [scores.shape[1] * (bins + bool(np.isnan(scores).any())) for _, bins in groups]
+    inputs = [study.examples.features[SCORES].shape[1] * (bins + flags) for _, bins in groups]
     size = len(grid) * max(count * widths[0] for count, (widths, _) in zip(inputs, groups, strict=True))
     budget = WEIGHTS_PER_CALL["cpu" if jax.default_backend() == "cpu" else "accelerator"]
     together = devices * max(1, min(budget // size, -(-len(sets) // (devices * machine.concurrent_programs()))))
