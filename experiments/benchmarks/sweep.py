@@ -27,31 +27,22 @@ Tasks = Sequence[tuple[Study, list[Split]]]
 
 
 def run() -> list[Row]:
-    cohort = generated_cohort(synthetic_waves()[0])
-    # Each sweep is five folds of the twelve tasks, over its grid.
-    sweeps = {"the twelve tasks, paper's recipe": (make_settings({"preset": "paper"}, has_scans=False), TASKS, 1, 2.0)}
-    rows = []
+    """Five folds of the twelve tasks, over the paper's grid."""
+    cohort, settings = generated_cohort(synthetic_waves()[0]), make_settings({"preset": "paper"}, has_scans=False)
+    studies = [task_study(cohort, task, settings) for task in TASKS]
+    tasks = [(study, list(stratified_folds(study.labels, study.cases, 5, (0,)))) for study in studies]
+    accuracies: list[list[float]] = [[], []]
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(machine.cores(), context, torch.set_num_threads, (1,)) as pool:
         list(pool.map(_warm_up, range(4 * machine.cores())))
-        for name, (settings, chosen, repeats, target) in sweeps.items():
-            studies = [task_study(cohort, task, settings) for task in chosen]
-            tasks = [
-                (study, [s for at in range(repeats) for s in stratified_folds(study.labels, study.cases, 5, (at,))])
-                for study in studies
-            ]
-            accuracies: list[list[float]] = [[], []]
-            jax.clear_caches()
-            ours = seconds(functools.partial(_ours, tasks, accuracies[0]))
-            theirs = seconds(functools.partial(_theirs, tasks, accuracies[1], pool))
-            warm = seconds(functools.partial(_ours, tasks, []))
-            detail = (
-                "{} models in {:.1f} s ({:.1f} s warm) against {:.1f} s; mean accuracy {:.3f} against {:.3f}".format(
-                    len(accuracies[0]), ours, warm, theirs, *map(np.mean, accuracies)
-                )
-            )
-            rows.append(Row(f"sweep of {name}", "batched PyTorch", theirs / ours, target, detail))
-    return rows
+        jax.clear_caches()
+        ours = seconds(functools.partial(_ours, tasks, accuracies[0]))
+        theirs = seconds(functools.partial(_theirs, tasks, accuracies[1], pool))
+        warm = seconds(functools.partial(_ours, tasks, []))
+    detail = "{} models in {:.1f} s ({:.1f} s warm) against {:.1f} s; mean accuracy {:.3f} against {:.3f}".format(
+        len(accuracies[0]), ours, warm, theirs, *map(np.mean, accuracies)
+    )
+    return [Row("sweep of the twelve tasks, paper's recipe", "batched PyTorch", theirs / ours, 2.0, detail)]
 
 
 def _ours(tasks: Tasks, accuracies: list[float]) -> None:
